@@ -1,0 +1,39 @@
+"""How far mass-spectrometry identifications can be trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from batchbrew.errors import InputError as InputError
+    from batchbrew.errors import JobError as JobError
+    from batchbrew.rescoring.api import evaluate as evaluate
+    from batchbrew.rescoring.api import rescore as rescore
+    from batchbrew.rescoring.model import Model as Model
+    from batchbrew.rescoring.rank import RankResult as RankResult
+    from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
+    from batchbrew.rescoring.result import RescoreResult as RescoreResult
+
+# Names load on first use, so that `batchbrew --help` does not wait for Polars.
+_HOMES = {
+    "InputError": "errors",
+    "JobError": "errors",
+    "Model": "rescoring.model",
+    "RankResult": "rescoring.rank",
+    "RescoreResult": "rescoring.result",
+    "evaluate": "rescoring.api",
+    "rank_within_groups": "rescoring.rank",
+    "rescore": "rescoring.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'batchbrew' has no attribute {name!r}")
+    return getattr(import_module(f"batchbrew.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

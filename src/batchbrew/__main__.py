@@ -1,0 +1,3 @@
+from batchbrew.cli import main
+
+main()

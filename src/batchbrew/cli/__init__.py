@@ -1,0 +1,19 @@
+"""The command line. Commands import their job only when they run, so that help is instant."""
+
+import click
+
+from batchbrew import __version__
+from batchbrew.cli.demo import demo
+from batchbrew.cli.evaluate import evaluate
+from batchbrew.cli.rescore import rescore
+
+
+@click.group(
+    commands=[demo, rescore, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="batchbrew")
+def main() -> None:
+    """How far mass-spectrometry identifications can be trusted.
+
+    Try `batchbrew demo`. Every command has --help, with examples.
+    """

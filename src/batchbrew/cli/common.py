@@ -1,0 +1,90 @@
+"""Options and error handling that the commands share."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from batchbrew.errors import InputError, JobError
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class JobCommand(click.Command):
+    """Ends with one message and status 2 when the user can mend the failure."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        if ctx.params.get("n_jobs") and not ctx.params.get("ray"):
+            os.environ.setdefault(
+                "POLARS_MAX_THREADS", str(min(ctx.params["n_jobs"], os.cpu_count() or 1))
+            )
+        handler = logging.StreamHandler()
+        handler.addFilter(self._as_note)
+        logger = logging.getLogger("batchbrew")
+        logger.addHandler(handler)
+        try:
+            return super().invoke(ctx)
+        except (InputError, JobError, OSError) as error:
+            click.echo(f"Error: {self._with_flags(str(error))}", err=True)
+            ctx.exit(2)
+        finally:
+            logger.removeHandler(handler)
+
+    def _as_note(self, record: logging.LogRecord) -> bool:
+        record.msg, record.args = f"Note: {self._with_flags(record.getMessage())}", ()
+        return True
+
+    def _with_flags(self, message: str) -> str:
+        """Messages name Python keywords. Here they are flags."""
+        for option in self.params:
+            if isinstance(option, click.Option) and "_" in (option.name or ""):
+                message = re.sub(rf"(?<![\w'/]){option.name}(?![\w'/])", option.opts[0], message)
+        return message
+
+
+def options(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def given(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were set, so that defaults live in the Python API alone."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def names(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+
+
+job_options = options(
+    click.option("--out", required=True, metavar="DIR", help="Folder for the result."),
+    click.option(
+        "--format", type=click.Choice(["parquet", "tsv"]), help="Of the tables [parquet]."
+    ),
+    click.option("--ray", metavar="local|ADDRESS", help="Run on Ray actors, and not on threads."),
+    click.option(
+        "--workers", "n_jobs", type=click.IntRange(1), metavar="N", help="Cores to use [all]."
+    ),
+    click.option(
+        "--memory-limit", metavar="SIZE", help="Per machine, such as 4GB [60% of its memory]."
+    ),
+    click.option("--work-dir", metavar="DIR", help="For files between stages [inside --out]."),
+    click.option(
+        "--partitions",
+        "n_partitions",
+        type=click.IntRange(1),
+        metavar="N",
+        help="[by the memory limit]",
+    ),
+)
+seed_option = click.option(
+    "--seed", type=int, metavar="N", help="For folds, samples and ties [42]."
+)

@@ -1,0 +1,23 @@
+from typing import Any
+
+import click
+
+import batchbrew
+from batchbrew.cli.common import JobCommand, given
+from batchbrew.cli.psms import print_summary, psm_options
+
+
+@click.command(cls=JobCommand)
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--score", "score_col", required=True, metavar="COLUMN", help="The score to rank by.")
+@click.option("--lower-is-better", is_flag=True, help="As for an E-value.")
+@psm_options
+def evaluate(inputs: tuple[str, ...], **options: Any) -> None:
+    """Give q-values and PEPs for a score that the matches already have.
+
+    \b
+    Examples:
+      batchbrew evaluate run.pin --score Xcorr --out baseline
+      batchbrew evaluate runs --score lnExpect --lower-is-better --out baseline
+    """
+    print_summary(batchbrew.evaluate(inputs, **given(options)).summary, options["out"])

@@ -1,0 +1,47 @@
+"""What the commands on peptide-spectrum matches share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from batchbrew.cli.common import job_options, options, seed_option
+
+psm_options = options(
+    click.option(
+        "--decoy-pattern", metavar="REGEX", help="The decoy tag in accessions [inferred]."
+    ),
+    click.option(
+        "--pair-pattern",
+        metavar="REGEX",
+        help="Removed from run names, to pair target and decoy searches.",
+    ),
+    click.option("--group-col", metavar="COLUMN", help="Also give q-values within its groups."),
+    click.option(
+        "--multi-rank",
+        "multi_rank_rescoring",
+        is_flag=True,
+        help="Keep every match, without competition.",
+    ),
+    *(
+        click.option(f"--{name}-col", metavar="COLUMN", help=f"The column with {meaning}.")
+        for name, meaning in {
+            "is-decoy": "the label",
+            "spectrum-id": "the spectrum's identifier",
+            "run": "the run",
+            "peptidoform": "the modified peptide",
+            "peptide": "the bare sequence",
+            "protein": "the proteins",
+        }.items()
+    ),
+    seed_option,
+    job_options,
+)
+
+
+def print_summary(summary: Mapping[str, Any], out: str) -> None:
+    runs = summary["n_runs"]
+    click.echo(f"{summary['n_matches']:,} matches in {runs:,} run{'s' * (runs != 1)}. At 1% FDR:")
+    for level, count in summary["discoveries"].items():
+        click.echo(f"  {count:>11,} {level}")
+    click.echo(f"Written to {out}")

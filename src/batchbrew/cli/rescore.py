@@ -1,0 +1,29 @@
+from typing import Any
+
+import click
+
+import batchbrew
+from batchbrew.cli.common import JobCommand, given, names
+from batchbrew.cli.psms import print_summary, psm_options
+
+
+@click.command(cls=JobCommand)
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@click.option("--model", metavar="svm|lda", help="What to learn [svm].")
+@click.option(
+    "--features", "feature_cols", callback=names, metavar="COLUMN,...", help="[all numeric columns]"
+)
+@click.option("--folds", "n_folds", type=int, metavar="N", help="Cross-validation folds [3].")
+@click.option("--train-fdr", type=float, metavar="Q", help="The FDR that picks positives [0.01].")
+@click.option("--max-iter", type=int, metavar="N", help="The most rounds of training [10].")
+@psm_options
+def rescore(inputs: tuple[str, ...], **options: Any) -> None:
+    """Learn a score for peptide matches, and give q-values and PEPs.
+
+    \b
+    Examples:
+      batchbrew rescore run.pin --out result
+      batchbrew rescore 'runs/*.pin.gz' --out result --format tsv
+      batchbrew rescore runs --out result --ray local --memory-limit 4GB
+    """
+    print_summary(batchbrew.rescore(inputs, **given(options)).summary, options["out"])

@@ -1,0 +1,1 @@
+"""Stages over partitions, on threads or on Ray, within a memory limit."""

@@ -1,0 +1,39 @@
+"""What runs a stage over its items. The stages are the same code in every executor."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, Protocol
+
+from threadpoolctl import threadpool_limits
+
+
+class Executor(Protocol):
+    workers: int
+
+    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Each item's position and result, as they finish."""
+
+    def close(self) -> None: ...
+
+
+class ThreadExecutor:
+    """Polars and NumPy release the GIL, so threads fill the cores at no cost in start-up."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self._pool = ThreadPoolExecutor(workers, "batchbrew")
+        self._blas = one_blas_thread()
+
+    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        futures = {self._pool.submit(task, item): place for place, item in enumerate(items)}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+        self._blas.restore_original_limits()
+
+
+def one_blas_thread() -> threadpool_limits:
+    """BLAS results change with its thread count, and ours must not."""
+    return threadpool_limits(1, "blas")

@@ -1,0 +1,130 @@
+"""Input to tasks of bounded size, and parsed chunks to partitions of whole spectra."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes
+from batchbrew.formats.batch import Header
+from batchbrew.formats.reader import FrameSpan, bundles
+from batchbrew.formats.sources import Source, Span
+
+_SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
+_COST_OF_OPENING = 16 << 10
+_COMPRESSION_RATIO = 4
+
+
+@dataclass
+class Chunk:
+    """Parsed rows, and how many of them each run has, by its key."""
+
+    piece: Piece
+    run_rows: Mapping[int, int]
+
+
+@dataclass
+class Partitions:
+    pieces: list[list[Piece]]
+    whole_runs: bool
+
+
+def expected_bytes(source: Source) -> int:
+    is_packed = source.compressed or source.extension == "parquet"
+    return source.size * (_COMPRESSION_RATIO if is_packed else 1)
+
+
+def _task_bytes(engine: Engine, total: int) -> float:
+    """Equal tasks that fit the budget, in a number that keeps every worker busy to the end."""
+    if engine.n_partitions:
+        return max(total / engine.n_partitions, 1)
+    workers = engine.executor.workers
+    rounds = -(-engine.buckets_for(total) // workers)
+    return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
+
+
+def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]:
+    size = _task_bytes(engine, sum(map(expected_bytes, sources)))
+    spans = []
+    for source in sources:
+        parts = 1 if source.compressed else max(round(expected_bytes(source) / size), 1)
+        spans += [Span(source, part, parts) for part in range(parts)]
+
+    def weight(span: Span) -> float:
+        return max(expected_bytes(span.source) / span.parts, _COST_OF_OPENING)
+
+    return list(bundles(spans, weight, 0.95 * size))
+
+
+def frame_tasks(engine: Engine, header: Header, frame: pl.DataFrame) -> list[list[FrameSpan]]:
+    size = max(frame_bytes(frame), 1)
+    rows = int(frame.height * _task_bytes(engine, size) / size) + 1
+    starts = range(0, frame.height, rows)
+    return [[FrameSpan(header, frame.slice(start, rows), start)] for start in starts]
+
+
+def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:
+    """Bring the rows of each run together. A run too large for that is split by its `key`.
+
+    A chunk whose runs are all its own stays where it is, so a cohort of files needs no shuffle.
+    """
+    routes, n_partitions = _routes(engine, chunks)
+    partitions: list[list[Piece]] = [[] for _ in range(n_partitions)]
+    to_split = []
+    for chunk in chunks:
+        own = {run: routes[run] for run in chunk.run_rows}
+        (first, width), *others = set(own.values())
+        if width == 1 and not others:
+            partitions[first].append(chunk.piece)
+        else:
+            to_split.append((chunk.piece, own))
+    for split in engine.map("Partitioning", _split, to_split, key=key, n_partitions=n_partitions):
+        for place in np.flatnonzero(np.diff(split.row_offsets)).tolist():
+            partitions[place].append(split[place])
+    engine.store.release(piece for piece, _ in to_split)
+    whole_runs = all(width == 1 for _, width in routes.values())
+    return Partitions([pieces for pieces in partitions if pieces], whole_runs)
+
+
+def _routes(engine: Engine, chunks: Sequence[Chunk]) -> tuple[dict[int, tuple[int, int]], int]:
+    """For each run, its first partition and how many it spreads over."""
+    holders = Counter(run for chunk in chunks for run in chunk.run_rows)
+    units: dict[tuple[int, ...], float] = {}
+    for chunk in chunks:
+        row_bytes = chunk.piece.size / chunk.piece.rows
+        own = tuple(run for run in chunk.run_rows if holders[run] == 1)
+        for runs in (own, *((run,) for run in chunk.run_rows if holders[run] > 1)):
+            size = row_bytes * sum(chunk.run_rows[run] for run in runs)
+            if runs:
+                units[runs] = units.get(runs, 0) + size
+    target = _task_bytes(engine, int(sum(units.values())))
+    largest = 1.01 * target if engine.n_partitions else 2 * engine.budget.partition_bytes
+    routes: dict[int, tuple[int, int]] = {}
+    n_partitions, filled = 0, np.inf
+    for runs, size in units.items():
+        width = 1 if size <= largest else max(round(size / target), 2)
+        if width > 1 or filled + size / 2 > target or filled + size > largest:
+            n_partitions, filled = n_partitions + width, 0 if width == 1 else np.inf
+        filled += size
+        routes |= dict.fromkeys(runs, (n_partitions - width, width))
+    return routes, n_partitions
+
+
+def _split(
+    item: tuple[Piece, Mapping[int, tuple[int, int]]], store: Store, key: str, n_partitions: int
+) -> Scattered:
+    piece, routes = item
+    frame = piece.read()
+    runs = np.array(sorted(routes), np.uint64)
+    first, width = np.array([routes[run] for run in runs.tolist()], np.uint64).T
+    run = np.searchsorted(runs, frame["run_key"].to_numpy())
+    return store.scatter(frame, first[run] + frame[key].to_numpy() % width[run], n_partitions)
+
+
+def by_bucket(scattered: Iterable[Scattered], n_buckets: int) -> list[list[Piece]]:
+    """Turn a shuffle round: for each bucket, its piece from every sender."""
+    senders = list(scattered)
+    return [[sender[bucket] for sender in senders] for bucket in range(n_buckets)]

@@ -1,0 +1,109 @@
+"""Start a Ray that talks to nothing outside this machine, or join one without hanging."""
+
+import os
+import site
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from batchbrew.errors import InputError
+
+_JOIN_SECONDS = 20
+_OBJECT_STORE_BYTES = 200 << 20  # partitions go through the work folder, not through Ray
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working folder
+}
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def private_ray_settings(home: Path) -> Iterator[None]:
+    """Ray processes started in this block stay on loopback, and want a token."""
+    # Without this file the head asks cloud-metadata addresses which cloud it is on.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    settings = {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` lives under the real home
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    with _environment(_QUIET | settings):
+        from ray._private import ray_constants
+
+        ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which may have come earlier
+        yield
+
+
+@contextmanager
+def connected(address: str, cores: int) -> Iterator[None]:
+    """Ray for the length of a job. A connection that the caller made is used, and left open."""
+    with _environment(_QUIET):
+        import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="batchbrew-ray-") as home:
+        if address == "local":
+            with private_ray_settings(Path(home)):
+                ray.init(
+                    "local",
+                    num_cpus=cores,
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    logging_level="ERROR",
+                )
+        else:
+            _join(address)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    joined: Future[object] = Future()
+
+    def attempt() -> None:
+        try:
+            if address != "auto":
+                place = urlsplit(address if "://" in address else f"//{address}")
+                if not place.port:
+                    raise ValueError("it is not of the form HOST:PORT")
+                socket.create_connection((place.hostname, place.port), _JOIN_SECONDS).close()
+            joined.set_result(ray.init(address, logging_level="ERROR"))
+        except Exception as error:
+            joined.set_exception(error)
+
+    # Ray retries a dead address for many minutes, and cannot be interrupted.
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        joined.result(_JOIN_SECONDS)
+    except Exception as error:
+        reason = str(error).partition("\n")[0] or f"no answer in {_JOIN_SECONDS} s"
+        raise InputError(
+            f"Cannot join Ray at {address}: {reason}. Check the address, that the head is "
+            "running, and that RAY_AUTH_TOKEN or ~/.ray/auth_token holds its token."
+        ) from None

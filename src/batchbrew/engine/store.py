@@ -1,0 +1,153 @@
+"""Frames between stages: in memory while they fit, else as Arrow files in the work folder."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from batchbrew.formats.paths import is_local, make_folder
+from batchbrew.formats.tables import write_table
+
+_STRING_VIEW_BYTES = 16
+
+
+@dataclass(eq=False)
+class Piece:
+    """A stored frame, or one bucket of a shuffle file."""
+
+    rows: int
+    size: int
+    frame: pl.DataFrame | None = None
+    path: Path | None = None
+    extent: tuple[int, int] | None = None
+
+    def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        if self.frame is not None:
+            return self.frame if columns is None else self.frame[list(columns)]
+        table = self.scan()
+        return (
+            table if columns is None else table.select(pl.selectors.by_name(*columns))
+        ).collect()
+
+    def scan(self) -> pl.LazyFrame:
+        if self.frame is not None:
+            return self.frame.lazy()
+        assert self.path is not None, "the piece was released"
+        if self.extent is None and is_local(self.path):
+            return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
+        start, end = self.extent or (0, None)
+        with self.path.open("rb", buffering=0 if is_local(self.path) else -1) as stream:
+            stream.seek(start)
+            return pl.scan_ipc(stream.read(-1 if end is None else end - start))
+
+
+@dataclass(eq=False)
+class Scattered:
+    """A frame split into buckets, as the offsets of each in rows and, in a file, in bytes."""
+
+    whole: Piece
+    row_offsets: np.ndarray
+    byte_offsets: np.ndarray | None = None
+
+    def __getitem__(self, bucket: int) -> Piece:
+        first, end = self.row_offsets[bucket : bucket + 2].tolist()
+        size = self.whole.size * (end - first) // max(self.whole.rows, 1)
+        if self.byte_offsets is None:
+            assert self.whole.frame is not None
+            return Piece(end - first, size, frame=self.whole.frame.slice(first, end - first))
+        # Every empty bucket is served by the empty frame at the head of the file.
+        start, stop = self.byte_offsets[bucket : bucket + 2].tolist()
+        extent = (start, stop) if end > first else (0, int(self.byte_offsets[0]))
+        return Piece(end - first, size, path=self.whole.path, extent=extent)
+
+
+@dataclass(eq=False)
+class TablePart:
+    """Part of a result table: a finished file if the job has an output folder, else a piece."""
+
+    schema: pl.Schema
+    piece: Piece
+
+
+def read_all(pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
+    pieces = list(pieces)
+    filled = [piece for piece in pieces if piece.rows] or pieces[:1]
+    return pl.concat([piece.read(columns) for piece in filled], how="diagonal")
+
+
+def frame_bytes(frame: pl.DataFrame) -> int:
+    views = sum(dtype == pl.String for dtype in frame.dtypes) * _STRING_VIEW_BYTES
+    return int(frame.estimated_size()) + views * frame.height
+
+
+class Store:
+    def __init__(self, folder: Path, held_bytes: int, table_format: str | None) -> None:
+        self.folder = folder
+        self.held_bytes = held_bytes
+        self.table_format = table_format
+        self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Store, (self.folder, 0, self.table_format)  # memory is lost with its worker
+
+    def put(self, frame: pl.DataFrame) -> Piece:
+        piece = self._hold(frame)
+        if piece.frame is None:
+            piece.path = self._new_path("arrow")
+            with piece.path.open("wb") as stream:
+                frame.write_ipc(stream)
+        return piece
+
+    def scatter(self, frame: pl.DataFrame, buckets: np.ndarray, n_buckets: int) -> Scattered:
+        """Split by bucket number. Rows keep their order within a bucket."""
+        buckets = buckets.astype(np.min_scalar_type(n_buckets))
+        offsets = np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
+        if (buckets[1:] < buckets[:-1]).any():
+            frame = frame[np.argsort(buckets, kind="stable")]
+        whole = self._hold(frame)
+        if whole.frame is not None:
+            return Scattered(whole, offsets)
+        whole.path = self._new_path("shuffle")
+        with whole.path.open("wb") as stream:
+            sizes = [stream.write(frame.clear().write_ipc(None).getbuffer())]
+            for first, rows in zip(offsets.tolist(), np.diff(offsets).tolist(), strict=False):
+                data = frame.slice(first, rows).write_ipc(None).getbuffer() if rows else b""
+                sizes.append(stream.write(data))
+        return Scattered(whole, offsets, np.cumsum(sizes))
+
+    def emit(self, table: pl.DataFrame) -> TablePart:
+        if self.table_format is None:
+            return TablePart(table.schema, self.put(table))
+        path = self._new_path(self.table_format)
+        write_table(table, path, self.table_format)
+        return TablePart(table.schema, Piece(table.height, 0, path=path))
+
+    def release(self, pieces: Iterable[Piece]) -> None:
+        """Free pieces that no later stage reads."""
+        paths = set()
+        for piece in pieces:
+            piece.frame = None
+            paths.add(piece.path)
+        for path in paths:
+            if path is not None:
+                path.unlink(missing_ok=True)
+
+    def _hold(self, frame: pl.DataFrame) -> Piece:
+        piece = Piece(frame.height, frame_bytes(frame))
+        with self._lock:
+            held = sum(other.size for other in self._held if other.frame is not None)
+            if held + piece.size < self.held_bytes:
+                piece.frame = frame
+                self._held.add(piece)
+        return piece
+
+    def _new_path(self, extension: str) -> Path:
+        # A retried task must not write over the file of an attempt that may still be running.
+        make_folder(self.folder)
+        return self.folder / f"{os.urandom(12).hex()}.{extension}"

@@ -1,0 +1,26 @@
+"""The failures that a user can mend. Each message names the cause and the remedy."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+
+class InputError(ValueError):
+    """The input or the options are wrong."""
+
+
+class JobError(RuntimeError):
+    """The machine, the storage or the cluster let the job down."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    require(value in choices, f"{name} must be one of {listing(choices)}, not {value!r}.")
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    shown = [repr(name)[:80] for name in islice(names, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))

@@ -1,0 +1,1 @@
+"""Files and frames to canonical tables, and back."""

@@ -1,0 +1,127 @@
+"""A result folder. Results replace each other whole, and other people's files are never touched."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from batchbrew.errors import require
+from batchbrew.formats import documents
+from batchbrew.formats.lock import Lease
+from batchbrew.formats.paths import is_local, make_folder, move, remove_folder, write_whole
+from batchbrew.formats.tables import join_tsv
+
+SUMMARY = "summary.json"
+FORMAT_VERSION = 1
+
+
+class OutputFolder:
+    """`summary.json` lists our files. It goes first and returns last, so it marks a whole result."""
+
+    def __init__(self, path: Path, table_format: str) -> None:
+        self.path = path
+        self.table_format = table_format
+        self.private = path / ".batchbrew"
+        self._journal = self.private / "journal.json"
+        self._lease = Lease(self.private / "lock", path)
+        self._is_new = not path.exists()
+
+    def open(self, names: Collection[str], inputs: Iterable[Path]) -> None:
+        """Take the folder. `names` are the tables and documents that the job will write."""
+        require(not self.path.is_file(), f"{self.path} is a file. The output must be a folder.")
+        self._lease.acquire()
+        try:
+            ours = self._our_files()
+            self._refuse_clashes(names, ours)
+            replaced = {str(self._resolved(self.path) / name) for name in ours}
+            for path in inputs:
+                require(
+                    str(path) not in replaced,
+                    f"The result would replace the input {path}. Choose another output folder.",
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._lease.release()
+        self._remove_if_empty(self.private)
+        if self._is_new:
+            self._remove_if_empty(self.path)
+
+    def commit(
+        self,
+        tables: Mapping[str, Sequence[Path]],
+        files: Mapping[str, bytes],
+        summary: Mapping[str, Any],
+    ) -> dict[str, list[Path]]:
+        """Replace the earlier result, and return each table's files."""
+        self._lease.check()
+        staging = self.private / "staging"
+        try:
+            placed = {name: self._stage(name, parts, staging) for name, parts in tables.items()}
+            new = [*(file for table in placed.values() for file in table), *files]
+            document = documents.stamped("result", FORMAT_VERSION, {**summary, "files": new})
+            for name, data in {**files, SUMMARY: documents.encode(document)}.items():
+                write_whole(staging / name, data)
+            old = self._our_files()
+            self._refuse_clashes([*tables, *files], old)
+            # If the swap is cut short, the journal tells the next job which files are ours.
+            write_whole(self._journal, json.dumps(sorted({*old, *new, SUMMARY})).encode())
+            for name in sorted(old, key=lambda name: name != SUMMARY):
+                (self.path / name).unlink(missing_ok=True)
+            for folder in {PurePosixPath(name).parts[0] for name in old if "/" in name}:
+                self._remove_if_empty(self.path / folder)
+            for name in [*new, SUMMARY]:
+                move(staging / name, self.path / name)
+            self._journal.unlink()
+        finally:
+            remove_folder(staging)
+        return {name: [self.path / file for file in table] for name, table in placed.items()}
+
+    def _stage(self, name: str, parts: Sequence[Path], staging: Path) -> list[str]:
+        make_folder(staging)
+        if self.table_format == "tsv":
+            join_tsv(parts, staging / f"{name}.tsv")
+            return [f"{name}.tsv"]
+        files = [f"{name}/part-{position:05}.parquet" for position in range(len(parts))]
+        for part, file in zip(parts, files, strict=True):
+            move(part, staging / file)
+        return files
+
+    def _our_files(self) -> set[str]:
+        names: list[str] = []
+        with suppress(FileNotFoundError):
+            names += json.loads(self._journal.read_bytes())
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            summary = json.loads((self.path / SUMMARY).read_bytes())
+            if summary["format"] == "batchbrew result":
+                names += [SUMMARY, *summary["files"]]
+        return {name for name in names if not {"..", "/"} & set(PurePosixPath(name).parts)}
+
+    def _refuse_clashes(self, names: Collection[str], ours: Collection[str]) -> None:
+        for name in (SUMMARY, *names):
+            if "." not in name and self.table_format == "tsv":
+                name += ".tsv"
+            place = self.path / name
+            if "." not in name and place.is_dir():
+                present = [f"{name}/{part.name}" for part in place.glob("*.parquet")]
+            else:
+                present = [name] if place.exists() else []
+            for file in present:
+                require(
+                    file in ours,
+                    f"{self.path / file} is in the way and was not written by batchbrew. "
+                    "Move it, or choose another output folder.",
+                )
+
+    @staticmethod
+    def _resolved(path: Path) -> Path:
+        return path.resolve() if is_local(path) else path
+
+    @staticmethod
+    def _remove_if_empty(folder: Path) -> None:
+        if is_local(folder):
+            with suppress(OSError):
+                folder.rmdir()

@@ -1,0 +1,59 @@
+"""Parquet files, read a slice of rows at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from batchbrew.errors import InputError
+from batchbrew.formats.batch import ROW, Batch, Dtypes, Header, Origin
+from batchbrew.formats.cells import mostly_numbers, typed
+from batchbrew.formats.paths import is_local
+from batchbrew.formats.sources import Source, Span
+
+_PREVIEW_ROWS = 200
+
+
+def scan(path: Path) -> pl.LazyFrame:
+    if is_local(path):
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    return pl.scan_parquet(path.read_bytes())
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"{source.path} cannot be read as Parquet: {reason}. Check that it is not cut off."
+        ) from error
+
+
+def describe(source: Source, table: pl.LazyFrame) -> Header:
+    preview = table.head(_PREVIEW_ROWS).collect()
+    numeric = [
+        column.name
+        for column in preview
+        if column.dtype.is_numeric()
+        or (column.dtype == pl.String and column.count() and mostly_numbers(column))
+    ]
+    return Header(str(source.path), tuple(preview.columns), tuple(numeric))
+
+
+def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> Iterator[Batch]:
+    source = span.source
+    table = table.select(pl.selectors.by_name(*dtypes))
+    step = max(size // (16 * len(dtypes)), 1)
+    first, end = span.bounds(table.select(pl.len()).collect().item())
+    for start in range(first, end, step):
+        frame = table.slice(start, min(step, end - start)).collect()
+        origin = Origin(source.name, frame.height, partial(_locate, source, start))
+        yield typed(Batch(frame.with_row_index(ROW), [origin]), dtypes)
+
+
+def _locate(source: Source, first_row: int, row: int) -> str:
+    return f"{source.path}, row {first_row + row + 1}"

@@ -1,0 +1,55 @@
+"""Percolator's input format: identifiers, features, a peptide, then any number of proteins."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from batchbrew.errors import InputError
+from batchbrew.formats.batch import Header, plain_name
+
+_NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "filename", "expmass", "calcmass")
+_RETENTION_TIME = ("rt", "retentiontime")
+
+
+def is_pin(columns: Sequence[str]) -> bool:
+    names = [plain_name(column) for column in columns]
+    return (
+        {"label", "scannr"} <= set(names)
+        and names[0] in ("specid", "psmid", "id")
+        and (names[-1] == "peptide" or (names[-2] == "peptide" and "protein" in names[-1]))
+    )
+
+
+def is_direction_line(line: bytes) -> bool:
+    return line.lstrip(b'" ')[:16].lower() == b"defaultdirection"
+
+
+def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> Header:
+    features: list[str] = []
+    for column in columns[1:]:
+        name = plain_name(column)
+        if name == "peptide":
+            break
+        if name not in _NEVER_FEATURES and (features or name not in _RETENTION_TIME):
+            features.append(column)
+    weights = {}
+    for column, cell in zip(columns, directions, strict=False):
+        if column in features and cell not in ("", "-"):
+            try:
+                weights[column] = float(cell.replace(",", "."))
+            except ValueError:
+                raise InputError(
+                    f"{where}, DefaultDirection, column {column!r}: {cell!r} is not a number."
+                ) from None
+    return Header(where, columns, tuple(features), "pin", weights)
+
+
+def whole_last_field(data: bytes, first: pl.Series, second: pl.Series, n_before: int) -> pl.Series:
+    """All proteins of each line, given the first two. Only lines with more are split again."""
+    lines = pl.read_lines(data).to_series()
+    has_more = second.is_not_null() | ~lines.str.ends_with(first).fill_null(False)
+    rows = has_more.arg_true()
+    if not len(rows):
+        return first
+    fields_before = rf"^(?:[^\t]*(?:\t|$)){{{n_before}}}"
+    return first.scatter(rows, lines.gather(rows).str.replace(fields_before, ""))

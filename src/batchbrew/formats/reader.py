@@ -1,0 +1,105 @@
+"""Any table source to batches of about one size, with each header resolved once."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
+from typing import Protocol, TypeVar
+
+import polars as pl
+
+from batchbrew.formats import parquet, text
+from batchbrew.formats.batch import Batch, Header, Layout
+from batchbrew.formats.cells import typed
+from batchbrew.formats.delimited import parse_blocks
+from batchbrew.formats.frames import frame_batch
+from batchbrew.formats.sources import Span
+
+L = TypeVar("L", bound=Layout)
+L_co = TypeVar("L_co", bound=Layout, covariant=True)
+T = TypeVar("T")
+
+
+class Columns(Protocol[L_co]):
+    """What a job wants from a table."""
+
+    @property
+    def known(self) -> Collection[str]:
+        """The plain names by which a header line is recognised."""
+
+    def resolve(self, header: Header) -> L_co: ...
+
+
+@dataclass(frozen=True)
+class FrameSpan:
+    """Rows of a caller's frame."""
+
+    header: Header
+    frame: pl.DataFrame
+    first_row: int
+
+
+def read(
+    spans: Iterable[Span | FrameSpan], columns: Columns[L], size: int
+) -> Iterator[tuple[L, Batch]]:
+    for reader, alike in groupby(spans, key=_reader):
+        yield from reader(alike, columns, size)
+
+
+def _reader(span: Span | FrameSpan) -> Callable[..., Iterator]:
+    if isinstance(span, FrameSpan):
+        return _read_frames
+    return _read_parquet if span.source.extension == "parquet" else _read_text
+
+
+def _read_frames(
+    spans: Iterable[FrameSpan], columns: Columns[L], size: int
+) -> Iterator[tuple[L, Batch]]:
+    for span in spans:
+        layout = columns.resolve(span.header)
+        yield layout, typed(frame_batch(span.frame, span.first_row), layout.dtypes)
+
+
+def _read_text(spans: Iterable[Span], columns: Columns[L], size: int) -> Iterator[tuple[L, Batch]]:
+    layouts: dict[text.Dialect, L] = {}
+    known = columns.known
+    blocks = (block for span in spans for block in text.read_blocks(span, known, size))
+    for dialect, alike in groupby(blocks, key=itemgetter(0)):
+        for bundle in bundles((block for _, block in alike), lambda b: len(b.data), size // 2):
+            if dialect not in layouts:
+                layouts[dialect] = columns.resolve(text.describe(dialect, bundle[0]))
+            yield layouts[dialect], parse_blocks(dialect, bundle, layouts[dialect].dtypes)
+
+
+def _read_parquet(
+    spans: Iterable[Span], columns: Columns[L], size: int
+) -> Iterator[tuple[L, Batch]]:
+    layouts: dict[str, L] = {}
+
+    def batches() -> Iterator[tuple[str, Batch]]:
+        for span in spans:
+            with parquet.reading(span.source):
+                table = parquet.scan(span.source.path)
+                schema = str(table.collect_schema())
+                if schema not in layouts:
+                    layouts[schema] = columns.resolve(parquet.describe(span.source, table))
+                for batch in parquet.read_batches(span, table, layouts[schema].dtypes, 4 * size):
+                    yield schema, batch
+
+    for schema, alike in groupby(batches(), key=itemgetter(0)):
+        for bundle in bundles((b for _, b in alike), lambda b: b.frame.estimated_size(), size // 2):
+            yield layouts[schema], Batch.concat(bundle)
+
+
+def bundles(items: Iterable[T], weigh: Callable[[T], float], full: float) -> Iterator[list[T]]:
+    """Consecutive items, in lists that close on reaching the weight `full`."""
+    bundle: list[T] = []
+    weight = 0.0
+    for item in items:
+        bundle.append(item)
+        weight += weigh(item)
+        if weight >= full:
+            yield bundle
+            bundle, weight = [], 0.0
+    if bundle:
+        yield bundle

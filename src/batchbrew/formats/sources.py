@@ -1,0 +1,124 @@
+"""Files, globs and folders to a list of distinct, named sources."""
+
+import glob
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from batchbrew.errors import InputError, require
+from batchbrew.formats.paths import PathLike, as_path, is_local
+
+_COMPRESSION = r"\.(?:gz|zst|zstd|bz2|xz)"
+_COMPRESSED = re.compile(f"{_COMPRESSION}$", re.IGNORECASE)
+_EXTENSION = re.compile(rf"\.(pin|parquet|tsv|csv|tab)(?:{_COMPRESSION})?$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    name: str
+    """The run name of rows that carry none: never an absolute path, since it is hashed."""
+    size: int
+    stamp: str
+    """Changes whenever the file does."""
+
+    @property
+    def extension(self) -> str:
+        match = _EXTENSION.search(self.path.name)
+        return match[1].lower() if match else ""
+
+    @property
+    def compressed(self) -> bool:
+        return bool(_COMPRESSED.search(self.path.name))
+
+
+@dataclass(frozen=True)
+class Span:
+    """One of `parts` equal slices of a source."""
+
+    source: Source
+    part: int = 0
+    parts: int = 1
+
+    def bounds(self, total: int) -> tuple[int, int]:
+        return total * self.part // self.parts, total * (self.part + 1) // self.parts
+
+
+def find_sources(locations: PathLike | Iterable[PathLike]) -> list[Source]:
+    if not isinstance(locations, Iterable) or isinstance(locations, str):
+        locations = [locations]
+    found: dict[object, tuple[Path, int, str]] = {}
+    for path in sorted({file for place in locations for file in _expand(place)}, key=str):
+        status = path.stat()
+        if is_local(path):
+            require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file. Save it first.")
+            identity: object = (status.st_dev, status.st_ino or path.resolve())
+            # Unlike the modification time, the change time cannot be set back.
+            stamp = f"{status.st_mtime_ns} {status.st_ctime_ns}"
+        else:
+            identity, stamp = str(path), path.fs.ukey(path.path)  # type: ignore[attr-defined]
+        found.setdefault(identity, (path, status.st_size, stamp))
+    require(found, "No input was given.")
+    names = _distinct_names([path for path, _, _ in found.values()])
+    sources = [
+        Source(path, name, size, stamp)
+        for name, (path, size, stamp) in zip(names, found.values(), strict=True)
+    ]
+    return sorted(sources, key=lambda source: source.name)
+
+
+def _expand(location: PathLike) -> list[Path]:
+    path = as_path(location)
+    if path.exists():  # a literal name wins, so that brackets in it mean nothing
+        matches = [path]
+    elif is_local(path):
+        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
+    else:
+        matches = [path.with_segments(match) for match in path.fs.glob(path.path)]  # type: ignore[attr-defined]
+    files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
+    if not files:
+        problem = "holds no PIN, Parquet, TSV or CSV file" if matches else "does not exist"
+        raise InputError(f"{location} {problem}. Check the path.")
+    return [file.parent.resolve() / file.name if is_local(file) else file for file in files]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    stems: dict[str, Path] = {}
+    for entry in sorted(folder.iterdir(), key=str):
+        if entry.name.startswith("."):
+            continue
+        if _EXTENSION.search(entry.name) and not entry.is_dir():
+            twin = stems.setdefault(_stem(entry), entry)
+            require(
+                twin is entry,
+                f"{twin} and {entry.name} look like one run saved twice. "
+                "Name the files that you want, or use a glob such as '*.pin'.",
+            )
+            yield entry
+        elif entry.is_dir() and not _is_result_folder(entry):
+            yield from _walk(entry)
+
+
+def _is_result_folder(folder: Path) -> bool:
+    return (folder / "summary.json").exists() or (folder / ".batchbrew").exists()
+
+
+def _stem(path: Path) -> str:
+    return _EXTENSION.sub("", path.name) or path.name
+
+
+def _distinct_names(paths: list[Path]) -> list[str]:
+    """File names without extension, with as many folders as it takes to tell them apart."""
+    places = [(*path.parts[:-1], _stem(path)) for path in paths]
+    counts = Counter(places)
+    places = [p if counts[p] == 1 else path.parts for p, path in zip(places, paths, strict=True)]
+    depths = [1] * len(paths)
+    while True:
+        names = ["/".join(place[-depth:]) for place, depth in zip(places, depths, strict=True)]
+        uses = Counter(names)
+        if len(uses) == len(names):
+            return names
+        depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]

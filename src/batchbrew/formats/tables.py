@@ -1,0 +1,47 @@
+"""Result tables as Parquet or TSV."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from batchbrew.formats import parquet
+from batchbrew.formats.paths import is_local
+
+FORMATS = ("parquet", "tsv")
+
+
+def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
+    with path.open("wb") as stream:
+        if table_format == "parquet":
+            table.write_parquet(stream, compression="lz4", statistics=False)
+        else:
+            flat = table.with_columns(pl.col(pl.List(pl.String)).list.join(";"))
+            # A leading apostrophe keeps a spreadsheet from running the text as a formula.
+            guarded = flat.with_columns(pl.col(pl.String).str.replace(r"^('*[=+@-])", "'$1"))
+            guarded.write_csv(stream, separator="\t")
+
+
+def join_tsv(parts: Sequence[Path], target: Path) -> None:
+    with target.open("wb") as writer:
+        for position, part in enumerate(parts):
+            with part.open("rb") as reader:
+                if position:
+                    reader.readline()
+                shutil.copyfileobj(reader, writer, 8 << 20)
+
+
+def scan_table(paths: Sequence[Path], schema: pl.Schema) -> pl.LazyFrame:
+    """Read back what `write_table` wrote."""
+    if paths[0].suffix == ".parquet":
+        return pl.concat(parquet.scan(path) for path in paths)
+    (path,) = paths
+    lists = [name for name, dtype in schema.items() if dtype == pl.List]
+    flat = {**schema, **dict.fromkeys(lists, pl.String())}
+    source = path if is_local(path) else path.read_bytes()
+    return (
+        pl.scan_csv(source, separator="\t", schema=flat, glob=False)
+        .with_columns(pl.col(pl.String).str.replace(r"^'('*[=+@-])", "$1"))
+        .with_columns(pl.col(lists).str.split(";").list.filter(pl.element() != ""))
+    )

@@ -1,0 +1,191 @@
+"""Text tables, plain or compressed: find the header, then cut the body into blocks of lines."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import IO
+
+from batchbrew.errors import InputError, listing, require
+from batchbrew.formats import pin
+from batchbrew.formats.batch import Header, plain_name
+from batchbrew.formats.cells import mostly_numbers
+from batchbrew.formats.sources import Source, Span
+
+MAX_LINE_BYTES = 16 << 20
+MAX_COLUMNS = 20_000
+_MAX_TITLE_LINES = 50
+_PREVIEW_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    columns: tuple[str, ...]
+    directions: tuple[str, ...] = ()
+
+    @property
+    def ragged(self) -> bool:
+        """A PIN has no quoting, and further proteins take further fields."""
+        return self.separator == "\t" and pin.is_pin(self.columns)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole lines of a source."""
+
+    source: Source
+    offset: int
+    data: bytes
+
+    def locate(self, line: int) -> str:
+        """Name the file and line. Counting lines is left until an error needs it."""
+        before, left = 0, self.offset
+        with open_bytes(self.source) as stream:
+            while left and (data := stream.read(min(left, MAX_LINE_BYTES))):
+                before, left = before + data.count(b"\n"), left - len(data)
+        return f"{self.source.path}, line {before + line + 1}"
+
+
+@contextmanager
+def open_bytes(source: Source) -> Iterator[IO[bytes]]:
+    try:
+        with source.path.open("rb") as stream:
+            if source.compressed:
+                from xopen import xopen
+
+                with xopen(stream, "rb", threads=0) as unpacked:
+                    yield unpacked
+            else:
+                yield stream
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor and each store has its own error types
+        raise InputError(
+            f"{source.path} cannot be read: {error}. Check that it is whole and readable."
+        ) from error
+
+
+def read_line(stream: IO[bytes], source: Source) -> bytes:
+    line = stream.readline(MAX_LINE_BYTES + 1)
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(
+            f"{source.path} has a line over the limit of {MAX_LINE_BYTES >> 20} MB. "
+            "Check that it is a text table."
+        )
+    return line
+
+
+def read_dialect(
+    stream: IO[bytes], source: Source, known: Collection[str]
+) -> tuple[Dialect, int, bytes] | None:
+    """The dialect, the offset of the first row, and that row. None for an empty file.
+
+    The header is the first line with two `known` names, so a title may stand above it.
+    """
+    offset, first_guess = 0, None
+    for _ in range(_MAX_TITLE_LINES):
+        line = read_line(stream, source)
+        if not line:
+            break
+        offset += len(line)
+        for separator in sorted("\t,;", key=lambda mark: -line.count(mark.encode())):
+            names = _split_header(line, separator, source)
+            first_guess = first_guess or names
+            if sum(plain_name(name) in known for name in names) >= 2:
+                row, directions = read_line(stream, source), ()
+                if pin.is_direction_line(row):
+                    directions = tuple(_split_header(row, separator, source))
+                    offset, row = offset + len(row), read_line(stream, source)
+                return Dialect(separator, _distinct(names, known, source), directions), offset, row
+    if first_guess is None or not (first_guess or stream.read(1)):
+        return None
+    raise InputError(
+        f"{source.path} has no header with the columns that this job needs; it starts with "
+        f"{listing(first_guess)}. Add a header, or name the columns in the options."
+    )
+
+
+def _split_header(line: bytes, separator: str, source: Source) -> list[str]:
+    require(
+        line.count(separator.encode()) < MAX_COLUMNS,
+        f"{source.path} has more than the limit of {MAX_COLUMNS:,} columns.",
+    )
+    try:
+        text = line.decode("utf-8-sig").rstrip("\r\n")
+        names = [name.strip() for name in next(split_rows(text, separator), [])]
+    except (UnicodeDecodeError, csv.Error):
+        raise InputError(f"{source.path} is not a UTF-8 text table. Save it as one.") from None
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def split_rows(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
+    csv.field_size_limit(MAX_LINE_BYTES)
+    stream = io.StringIO(text, newline="")
+    return csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _distinct(names: list[str], known: Collection[str], source: Source) -> tuple[str, ...]:
+    distinct: dict[str, None] = {}
+    for position, name in enumerate(names, start=1):
+        require(
+            name not in distinct or plain_name(name) not in known,
+            f"{source.path} has two columns named {name!r}. Rename or remove one.",
+        )
+        name = name or f"Unnamed: {position}"
+        distinct[f"{name}.{position}" if name in distinct else name] = None
+    return tuple(distinct)
+
+
+def describe(dialect: Dialect, block: Block) -> Header:
+    where, columns = str(block.source.path), dialect.columns
+    if pin.is_pin(columns):
+        return pin.header(where, columns, dialect.directions)
+    lines = block.data.split(b"\n", _PREVIEW_ROWS)[:_PREVIEW_ROWS]
+    text = b"\n".join(lines).decode(errors="replace")
+    cells = zip_longest(columns, *split_rows(text, dialect.separator))
+    numeric = tuple(name for name, *values in cells if name and mostly_numbers(values))
+    return Header(where, columns, numeric)
+
+
+def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple[Dialect, Block]]:
+    """A line belongs to the span in which it starts."""
+    source = span.source
+    with open_bytes(source) as stream:
+        start = read_dialect(stream, source, known)
+        if start is None:
+            return
+        dialect, offset, data = start
+        end = None
+        if span.parts > 1 and dialect.ragged:
+            first, end = span.bounds(source.size)
+            if first > offset:
+                stream.seek(first - 1)
+                offset, data = first - 1 + len(read_line(stream, source)), b""
+        elif span.part:  # a quoted cell may span lines, so the first span reads it all
+            return
+        while end is None or offset < end:
+            wanted = size if end is None else min(size, end - offset)
+            parts = [data, stream.read(max(wanted - len(data), 0))]
+            if not (parts[1] or data).endswith(b"\n"):
+                parts.append(read_line(stream, source))
+            data = b"".join(parts)
+            if not dialect.ragged and b'"' in data and data.count(b'"') % 2:
+                data += _rest_of_quoted_cell(stream, source)
+            if not data:
+                return
+            yield dialect, Block(source, offset, data)
+            offset, data = offset + len(data), b""
+
+
+def _rest_of_quoted_cell(stream: IO[bytes], source: Source) -> bytes:
+    rest = bytearray()
+    while len(rest) < MAX_LINE_BYTES and (line := read_line(stream, source)):
+        rest += line
+        if line.count(b'"') % 2:
+            break
+    return bytes(rest)

@@ -1,0 +1,1 @@
+"""Peptide-spectrum matches to q-values and PEPs."""

@@ -1,0 +1,138 @@
+"""`rescore` and `evaluate`, for paths and for frames."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import polars as pl
+
+from batchbrew.engine.job import JobOptions, start_job
+from batchbrew.engine.partitions import frame_tasks, reading_tasks
+from batchbrew.errors import listing, require
+from batchbrew.formats.frames import Frame, collected, frame_header, is_frame, to_polars
+from batchbrew.formats.paths import PathLike
+from batchbrew.formats.psms import PsmColumns
+from batchbrew.formats.sources import find_sources
+from batchbrew.rescoring.job import OUTPUTS, run
+from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
+from batchbrew.rescoring.settings import Settings, Training, check_pattern
+
+Matches = PathLike | Iterable[PathLike] | Frame
+_RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
+
+
+def rescore(
+    features: Matches,
+    *,
+    is_decoy_col: str = "is_decoy",
+    spectrum_id_col: str = "spectrum_id",
+    run_col: str | None = None,
+    peptidoform_col: str = "peptidoform",
+    peptide_col: str | None = None,
+    protein_col: str | None = None,
+    group_col: str | None = None,
+    feature_cols: Sequence[str] | None = None,
+    decoy_pattern: str | None = None,
+    pair_pattern: str | None = None,
+    model: str = "svm",
+    n_folds: int = 3,
+    train_fdr: float = 0.01,
+    max_iter: int = 10,
+    seed: int = 42,
+    multi_rank_rescoring: bool = False,
+    **options: Unpack[JobOptions],
+) -> RescoreResult:
+    """Learn a score from targets and decoys, and give q-values and PEPs at every level.
+
+    Parameters
+    ----------
+    features
+        Files, globs or folders; or a pandas or Polars frame with one row per match.
+    is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col
+        The columns' names. In files they are found by their usual names. A protein column of
+        strings in a frame is a key; one of lists gives protein groups.
+    group_col
+        Adds `group_qvalue`, the q-value among rows with the same value in this column.
+    feature_cols
+        By default every other numeric column, except the outputs of an earlier rescoring.
+    decoy_pattern
+        A regex for the decoy tag in accessions. For lists it is read off the decoy rows.
+    pair_pattern
+        A regex removed from run names, so that separate target and decoy searches compete.
+    model
+        "svm" or "lda".
+    n_folds, train_fdr, max_iter, seed
+        Cross-validation folds, the FDR that picks positives, the most rounds, the hash seed.
+    multi_rank_rescoring
+        Keep every match of a spectrum. The q-values then lack the guarantee of competition.
+    options
+        `out`, `format`, `ray`, `n_jobs`, `memory_limit`, `work_dir`, `n_partitions`, `progress`.
+    """
+    named = _named(
+        is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
+    )
+    require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
+    require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
+    columns = PsmColumns(named, None if feature_cols is None else tuple(feature_cols), pair_pattern)
+    training = Training(model, n_folds, train_fdr, max_iter)
+    settings = Settings(training, seed, multi_rank_rescoring, decoy_pattern=decoy_pattern)
+    return _run(features, columns, settings, options)
+
+
+def evaluate(
+    features: Matches,
+    *,
+    score_col: str = "score",
+    lower_is_better: bool = False,
+    is_decoy_col: str = "is_decoy",
+    spectrum_id_col: str = "spectrum_id",
+    run_col: str | None = None,
+    peptidoform_col: str = "peptidoform",
+    peptide_col: str | None = None,
+    protein_col: str | None = None,
+    group_col: str | None = None,
+    decoy_pattern: str | None = None,
+    pair_pattern: str | None = None,
+    seed: int = 42,
+    multi_rank_rescoring: bool = False,
+    **options: Unpack[JobOptions],
+) -> RescoreResult:
+    """The result of `rescore` for a given score, which is ranked and reported as it is."""
+    named = _named(
+        is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
+    )
+    columns = PsmColumns({**named, "score": score_col}, (), pair_pattern)
+    settings = Settings(None, seed, multi_rank_rescoring, lower_is_better, decoy_pattern)
+    return _run(features, columns, settings, options)
+
+
+def _named(*columns: str | None) -> Mapping[str, str]:
+    roles = ("is_decoy", "spectrum_id", "run", "peptidoform", "peptide", "proteins", "group")
+    named = {role: str(name) for role, name in zip(roles, columns, strict=True) if name is not None}
+    require(
+        not set(named.values()) & set(_RESULT_COLUMNS),
+        f"An identifier column cannot be named {listing(_RESULT_COLUMNS)}: the result uses these.",
+    )
+    return named
+
+
+def _run(
+    given: Matches, columns: PsmColumns, settings: Settings, options: JobOptions
+) -> RescoreResult:
+    check_pattern("pair_pattern", columns.pair_pattern)
+    if not is_frame(given):
+        sources = find_sources(given)
+        with start_job(options, sources, OUTPUTS) as job:
+            outcome = run(job, reading_tasks(job.engine, sources), columns, settings)
+        return as_result(outcome, outcome.tables)
+    frame = collected(given)
+    header = frame_header(frame)
+    layout = columns.resolve(header)
+    used = to_polars(frame, layout.dtypes)
+    proteins = layout.roles.get("proteins")
+    settings = replace(settings, protein_keys=bool(proteins and used[proteins].dtype != pl.List))
+    with start_job(options, [], OUTPUTS) as job:
+        outcome = run(job, frame_tasks(job.engine, header, used), columns, settings)
+        tables = in_callers_terms(outcome.tables, given, frame, used, layout.roles)
+        job.lends_work_files = False
+    return as_result(outcome, tables, given)

@@ -1,0 +1,55 @@
+"""The tag that turns a protein's accession into its decoy's."""
+
+import os
+import re
+
+import polars as pl
+
+from batchbrew.formats.cells import LIST_SEPARATOR
+
+_WORD = r"(?:decoy|reversed?|rev|random|shuffled?|xxx)"
+_USUAL_TAG = re.compile(rf"^#*{_WORD}[_#:-]+|[_:-]{_WORD}(?![a-z0-9])", re.IGNORECASE)
+_SAMPLE_LISTS = 2000
+
+
+def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str | None:
+    """A regex for the text that nearly all decoy rows have and hardly any target row has."""
+    decoys, targets = (_sample(lists) for lists in (decoy_lists, target_lists))
+    if not decoys:
+        return None
+    firsts = [accessions[0] for accessions in decoys]
+    usual = {
+        ("^" if match.start() == 0 else "") + re.escape(match[0])
+        for accessions in decoys
+        for name in accessions
+        if (match := _USUAL_TAG.search(name))
+    }
+    prefix = re.match(r"[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", os.path.commonprefix(firsts))
+    suffix = re.search(
+        r"[^A-Za-z0-9][A-Za-z0-9]+$", os.path.commonprefix([n[::-1] for n in firsts])[::-1]
+    )
+    for pattern in (
+        "|".join(sorted(usual, key=lambda tag: (-len(tag), tag))),
+        prefix and f"^{re.escape(prefix[0])}",
+        suffix and f"{re.escape(suffix[0])}$",
+    ):
+        if pattern:
+            has_tag = re.compile(pattern).search
+            tagged_decoys = sum(any(map(has_tag, names)) for names in decoys)
+            tagged_targets = sum(all(map(has_tag, names)) for names in targets)
+            if tagged_decoys >= 0.9 * len(decoys) and tagged_targets <= 0.05 * len(targets):
+                return pattern
+    return None
+
+
+def _sample(lists: pl.Series) -> list[list[str]]:
+    return lists.gather_every(len(lists) // _SAMPLE_LISTS + 1).str.split(LIST_SEPARATOR).to_list()
+
+
+def untagged(accessions: pl.Series, pattern: str | None) -> pl.Series:
+    if not pattern:
+        return accessions
+    try:
+        return accessions.str.replace_all(pattern, "")
+    except pl.exceptions.PolarsError:  # look-around, which only Python's engine has
+        return accessions.replace({name: re.sub(pattern, "", name) for name in accessions.unique()})

@@ -1,0 +1,172 @@
+"""Parse the input into chunks, and check that its runs can give honest q-values."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.partitions import Chunk
+from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.errors import InputError, listing, require
+from batchbrew.formats.psms import PsmColumns, PsmLayout, canonical_psms, feature_column
+from batchbrew.formats.reader import FrameSpan, bundles, read
+from batchbrew.formats.sources import Span
+
+_SIZEABLE_RUN = 100
+_TOO_SMALL_TO_TELL = 20
+_CHARGE_INDICATOR = re.compile(r"(charge_?|z=)\d+", re.IGNORECASE)
+
+
+@dataclass
+class Parsed:
+    chunks: list[Chunk]
+    layouts: list[PsmLayout]
+    runs: list[pl.DataFrame]
+    missing: Counter[str]
+    sources: dict[str, None]
+    """The names of the sources that had rows."""
+
+
+@dataclass
+class Input:
+    chunks: list[Chunk]
+    layout: PsmLayout
+    """The first source's, which speaks for all."""
+    roles: tuple[str, ...]
+    features: tuple[str, ...]
+    runs: pl.DataFrame
+    filled_cells: dict[str, int]
+    empty_sources: list[str]
+
+    @property
+    def n_rows(self) -> int:
+        return sum(chunk.piece.rows for chunk in self.chunks)
+
+
+def ingest(
+    engine: Engine, tasks: Sequence[Sequence[Span | FrameSpan]], columns: PsmColumns
+) -> Input:
+    budget = engine.budget
+    parsed = engine.map(
+        "Reading",
+        parse,
+        tasks,
+        columns=columns,
+        block=budget.block_bytes,
+        full=budget.partition_bytes,
+    )
+    names = {s.source.name: s.source for task in tasks for s in task if isinstance(s, Span)}
+    where = listing((str(source.path) for source in names.values()), 3) or "The table"
+    chunks = [chunk for part in parsed for chunk in part.chunks]
+    require(chunks, f"{where}: there are no matches to read.")
+    layouts = [layout for part in parsed for layout in part.layouts]
+    runs = (
+        pl.concat(table for part in parsed for table in part.runs)
+        .group_by("run_key")
+        .agg(pl.col("run", "source").min(), pl.col("n_matches", "n_decoys").sum())
+        .sort("run")
+    )
+    _check_labels(
+        runs, where, layouts[0].roles["is_decoy"], {n: str(s.path) for n, s in names.items()}
+    )
+    with_rows = {name for part in parsed for name in part.sources}
+    return Input(
+        chunks,
+        layouts[0],
+        tuple(dict.fromkeys(role for layout in layouts for role in layout.roles)),
+        _common_features(layouts),
+        runs.drop("source"),
+        dict(sorted(sum((part.missing for part in parsed), Counter[str]()).items())),
+        [name for name in names if name not in with_rows],
+    )
+
+
+def parse(
+    spans: Sequence[Span | FrameSpan], store: Store, columns: PsmColumns, block: int, full: int
+) -> Parsed:
+    parsed = Parsed([], [], [], Counter(), {})
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for layout, batch in read(spans, columns, block):
+            if batch.frame.is_empty():
+                continue
+            if not any(layout is seen for seen in parsed.layouts):
+                parsed.layouts.append(layout)
+            sources = batch.source_names()
+            parsed.sources |= dict.fromkeys(sources.rle().struct.field("value"))
+            frame = canonical_psms(batch, layout, columns.pair_pattern)
+            parsed.missing += _missing_cells(frame, layout.features)
+            yield frame.with_columns(source=sources)
+
+    for bundle in bundles(frames(), frame_bytes, full):
+        frame = pl.concat(bundle, how="diagonal")
+        runs = (
+            frame.lazy()
+            .group_by("run_key")
+            .agg(
+                pl.col("run", "source").first(),
+                n_matches=pl.len().cast(pl.Int64),
+                n_decoys=pl.col("is_decoy").sum().cast(pl.Int64),
+            )
+            .sort("run")
+            .collect()
+        )
+        parsed.runs.append(runs)
+        run_rows = dict(runs.select("run_key", "n_matches").iter_rows())
+        parsed.chunks.append(Chunk(store.put(frame.drop("source")), run_rows))
+    return parsed
+
+
+def _missing_cells(frame: pl.DataFrame, features: Sequence[str]) -> Counter[str]:
+    if not features:
+        return Counter()
+    finite = frame[[feature_column(name) for name in features]].select(pl.all().is_finite().sum())
+    return Counter(
+        {name: frame.height - n for name, n in zip(features, finite.row(0), strict=True)}
+    )
+
+
+def _common_features(layouts: Sequence[PsmLayout]) -> tuple[str, ...]:
+    features: dict[str, tuple[str, str]] = {}
+    for layout in layouts:
+        for name in layout.features:
+            features.setdefault(feature_column(name), (name, layout.where))
+    for layout in layouts:
+        own = set(map(feature_column, layout.features))
+        for column, (name, where) in features.items():
+            require(
+                column in own or is_charge_indicator(name),
+                f"{layout.where} lacks the numeric column {name!r}, which {where} has. "
+                "Name the features that all files share, or rescore the files apart.",
+            )
+    return tuple(name for name, _ in features.values())
+
+
+def is_charge_indicator(feature: str) -> bool:
+    """Search engines write one such column per charge that they saw, so a missing one is all 0."""
+    return bool(_CHARGE_INDICATOR.fullmatch(feature))
+
+
+def _check_labels(runs: pl.DataFrame, where: str, label: str, paths: dict[str, str]) -> None:
+    rows, decoys = runs["n_matches"], runs["n_decoys"]
+    require(
+        decoys.sum(),
+        f"{where}: column {label!r} marks no decoys, so there is no way to estimate an error rate. "
+        "Search with decoys and keep them in the output.",
+    )
+    require(decoys.sum() < rows.sum(), f"{where}: column {label!r} marks no targets.")
+    one_sided = runs.filter(((decoys == 0) | (decoys == rows)) & (rows >= _TOO_SMALL_TO_TELL))
+    total = int(one_sided["n_matches"].sum())
+    if total < _SIZEABLE_RUN:
+        return
+    worst = one_sided.sort("n_matches", descending=True, maintain_order=True).row(0, named=True)
+    if worst["n_matches"] >= _SIZEABLE_RUN or total > rows.sum() / 20:
+        raise InputError(
+            f"{paths.get(worst['source'], where)}: column {label!r} marks all {worst['n_matches']:,} "
+            f"matches of run {worst['run']!r} as {'decoys' if worst['n_decoys'] else 'targets'}, "
+            "which would make the q-values wrong. Leave the run out or, if targets and decoys were "
+            "searched apart, pair their runs with pair_pattern."
+        )

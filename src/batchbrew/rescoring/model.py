@@ -1,0 +1,126 @@
+"""A trained model: all that scoring needs, as versioned data."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import polars as pl
+
+from batchbrew.formats import documents
+from batchbrew.formats.psms import feature_column
+from batchbrew.rescoring.competition import leading_peptides
+from batchbrew.rescoring.ingest import is_charge_indicator
+from batchbrew.stats.hashing import seeded
+
+FORMAT_VERSION = 1
+FILE_NAME = "model.json"
+SCORE_STEP = 2.0**-13
+"""Scores lie on this grid, so that the table of counts per score stays small."""
+_BLOCK_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Fills:
+    """What stands in for a feature's missing and infinite cells, whatever their label."""
+
+    median: np.ndarray
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    @classmethod
+    def of(cls, columns: np.ndarray, features: Sequence[str]) -> "Fills":
+        fills = np.zeros((3, len(features)), np.float32)
+        for place, (name, values) in enumerate(zip(features, columns, strict=True)):
+            ordered = np.sort(values[np.isfinite(values)])
+            if len(ordered):
+                middle = 0 if is_charge_indicator(name) else ordered[len(ordered) // 2]
+                fills[:, place] = middle, ordered[0], ordered[-1]
+        return cls(*fills)
+
+    def apply(self, columns: np.ndarray, places: Sequence[int]) -> None:
+        for place, values in zip(places, columns, strict=True):
+            if not np.isfinite(values).all():
+                fills = self.median[place], self.highest[place], self.lowest[place]
+                np.nan_to_num(values, False, *fills)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Scores the spectra of one fold. It was trained on all the others."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray
+    """On standardised features."""
+    intercept: float
+    n_iterations: int
+    zero: float = 0.0
+    unit: float = 1.0
+
+    def score(self, columns: np.ndarray) -> np.ndarray:
+        weights = self.weights / self.scale / self.unit
+        start = (self.intercept - self.zero) / self.unit - sum((weights * self.mean).tolist())
+        return weighted_sum(columns, weights, start)
+
+
+@dataclass(frozen=True)
+class Model:
+    kind: str
+    features: tuple[str, ...]
+    seed: int
+    fills: Fills
+    start: np.ndarray
+    """Weights on the raw features, which pick each spectrum's leading peptide."""
+    folds: tuple[Fold, ...]
+
+    def score(self, matches: pl.DataFrame, has_rivals: bool) -> np.ndarray:
+        """Each match's score from the model that never saw its leading peptide."""
+        if has_rivals:
+            used = np.flatnonzero(self.start).tolist()
+            start = weighted_sum(self._columns(matches, used), self.start[used])
+            leaders = leading_peptides(matches, start)
+        else:
+            leaders = matches["peptide_key"].to_numpy()
+        folds = fold_of(leaders, self.seed, len(self.folds))
+        scores = np.empty(matches.height)
+        for first in range(0, matches.height, _BLOCK_ROWS):
+            block = slice(first, first + _BLOCK_ROWS)
+            columns = self._columns(matches[block], range(len(self.features)))
+            for number, fold in enumerate(self.folds):
+                rows = np.flatnonzero(folds[block] == number)
+                scores[first + rows] = fold.score(columns.take(rows, axis=1))
+        return np.round(scores / SCORE_STEP) * SCORE_STEP + 0.0
+
+    def _columns(self, matches: pl.DataFrame, places: Sequence[int]) -> np.ndarray:
+        columns = feature_columns(matches, [self.features[place] for place in places])
+        self.fills.apply(columns, places)
+        return columns
+
+    def weights_by_fold(self) -> dict[str, np.ndarray]:
+        return {f"fold_{number}": fold.weights for number, fold in enumerate(self.folds, start=1)}
+
+    def encode(self) -> bytes:
+        return documents.encode(documents.stamped("model", FORMAT_VERSION, asdict(self)), None)
+
+
+def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
+    """A features × matches array, with NaN for missing cells."""
+    columns = np.empty((len(features), matches.height), np.float32)
+    for place, name in enumerate(features):
+        values = matches.get_column(feature_column(name), default=None)
+        columns[place] = np.nan if values is None else values.to_numpy()
+    return columns
+
+
+def weighted_sum(columns: np.ndarray, weights: np.ndarray, start: float = 0.0) -> np.ndarray:
+    """Column by column, since a BLAS product would change with the number of rows."""
+    total = np.full(columns.shape[1], start)
+    term = np.empty_like(total)
+    for values, weight in zip(columns, weights, strict=True):
+        if weight:
+            total += np.multiply(values, weight, out=term, dtype=float)
+    return total
+
+
+def fold_of(leading_peptide_keys: np.ndarray, seed: int, n_folds: int) -> np.ndarray:
+    return (seeded(leading_peptide_keys, seed, "fold") % n_folds).astype(np.uint8)

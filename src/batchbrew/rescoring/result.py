@@ -1,0 +1,103 @@
+"""What `rescore` and `evaluate` return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from batchbrew.formats.frames import Frame, feature_table, is_pandas, like, to_polars
+from batchbrew.rescoring.job import Outcome
+from batchbrew.rescoring.model import Model
+
+_KEYS = {"peptidoforms": "peptidoform", "peptides": "peptide", "proteins": "protein"}
+_ROLES = ("spectrum_id", "run", "is_decoy", "peptidoform", "peptide", "proteins", "group")
+
+
+@dataclass(repr=False)
+class RescoreResult:
+    """Tables are of the kind that went in: pandas, Polars, or LazyFrames for paths."""
+
+    psms: Frame
+    """The winning matches, decoys included."""
+    peptidoforms: Frame
+    peptides: Frame | None
+    proteins: Frame | None
+    pi0: float
+    """Decoys per target among the winners."""
+    n_iterations: list[int]
+    feature_weights: Frame
+    """Features × folds, on standardised features."""
+    runs: Frame | None = None
+    run_peptides: Frame | None = None
+    """Each run's peptides that pass 1% both in the run and in the cohort."""
+    model: Model | None = None
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        found = ", ".join(
+            f"{n:,} {level}" for level, n in self.summary.get("discoveries", {}).items()
+        )
+        return f"<RescoreResult: {found} at 1% FDR>"
+
+
+def as_result(outcome: Outcome, tables: Mapping[str, Frame], kind: Frame = None) -> RescoreResult:
+    model = outcome.model
+    weights = (
+        feature_table(kind, list(model.features), model.weights_by_fold())
+        if model
+        else feature_table(kind, [], {})
+    )
+    return RescoreResult(
+        tables["psms"],
+        tables["peptidoforms"],
+        tables.get("peptides"),
+        tables.get("proteins"),
+        outcome.summary["pi0"],
+        outcome.summary["n_iterations"],
+        weights,
+        tables["runs"],
+        tables.get("run_peptides"),
+        model,
+        outcome.summary,
+    )
+
+
+def in_callers_terms(
+    tables: Mapping[str, pl.LazyFrame],
+    given: Frame,
+    frame: Frame,
+    used: pl.DataFrame,
+    roles: Mapping[str, str],
+) -> dict[str, Frame]:
+    """Tables with the caller's column names, key types, row order and kind of frame."""
+    absent = [f"{name}_qvalue" for name in ("run", "peptide") if name not in roles]
+    results = {"psms": _psms(tables["psms"].drop(absent), given, frame, roles)}
+    keys = {**roles, "protein": roles.get("proteins")}
+    for name in (*_KEYS, "runs", "run_peptides"):
+        if name not in tables or (name in ("peptides", "run_peptides") and "peptide" not in roles):
+            continue
+        table = tables[name].collect()
+        own = {c: column for c in table.columns if c != "is_decoy" and (column := keys.get(c))}
+        table = table.with_columns(
+            pl.col(c).cast(used[column].dtype)
+            for c, column in own.items()
+            if used[column].dtype.is_numeric()
+        )
+        order = [_KEYS[name]] if name in _KEYS else [c for c in ("run", "peptide") if c in table]
+        results[name] = like(given, table.sort(order).rename(own))
+    return results
+
+
+def _psms(psms: pl.LazyFrame, given: Frame, frame: Frame, roles: Mapping[str, str]) -> Frame:
+    identifiers = list(dict.fromkeys(roles[role] for role in _ROLES if role in roles))
+    table = (
+        psms.select("row", "score", "qvalue", "pep", pl.col("^.+_qvalue$")).collect().sort("row")
+    )
+    rows, table = table["row"].to_numpy(), table.drop("row")
+    if is_pandas(frame):
+        own = frame[
+            [label for name in identifiers for label in frame.columns if str(label) == name]
+        ]
+        return own.iloc[rows].assign(**{c.name: c.to_numpy(writable=True) for c in table})
+    return like(given, to_polars(frame, identifiers)[rows].hstack(table))

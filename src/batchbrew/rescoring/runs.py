@@ -1,0 +1,102 @@
+"""The table of runs, and what it and the accepted decoys say about the cohort."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batchbrew.errors import listing
+from batchbrew.rescoring.settings import REPORTED_FDR
+
+_WEAK_SHARE = 0.25
+_NULL_PEP = 0.9
+_MANY_DECOYS = 20
+
+
+@dataclass
+class RunCounts:
+    per_run: pl.DataFrame
+    accepted_decoys: pl.DataFrame
+    """How many accepted matches each decoy peptide has."""
+
+    @classmethod
+    def of(cls, psms: pl.DataFrame) -> "RunCounts":
+        decoy = pl.col("is_decoy")
+        accepted, null = pl.col("qvalue") <= REPORTED_FDR, pl.col("pep") > _NULL_PEP
+        per_run = (
+            psms.lazy()
+            .group_by("run_key")
+            .agg(
+                n_psms=pl.len(),
+                psms=(accepted & ~decoy).sum(),
+                run_psms=((pl.col("run_qvalue") <= REPORTED_FDR) & ~decoy).sum(),
+                accepted_decoys=(accepted & decoy).sum(),
+                n_null=null.sum(),
+                null_decoys=(null & decoy).sum(),
+            )
+        )
+        decoys = psms.lazy().filter(accepted & decoy).group_by("peptide_key").len()
+        return cls(*pl.collect_all([per_run, decoys]))
+
+    @classmethod
+    def merged(cls, parts: Sequence["RunCounts"], peptides: Sequence[pl.DataFrame]) -> "RunCounts":
+        per_run = pl.concat([*(part.per_run for part in parts), *peptides], how="diagonal")
+        decoys = pl.concat(part.accepted_decoys for part in parts)
+        totals = pl.all().cast(pl.Int64).sum()
+        return cls(
+            per_run.group_by("run_key").agg(totals), decoys.group_by("peptide_key").agg(totals)
+        )
+
+
+def run_table(runs: pl.DataFrame, counts: RunCounts) -> pl.DataFrame:
+    psms, decoys, n_null = pl.col("psms"), pl.col("accepted_decoys"), pl.col("n_null")
+    rate = psms / pl.col("n_psms")
+    expected = 2 * REPORTED_FDR * psms + 1
+    imbalance = (pl.col("null_decoys") - n_null / 2).abs()
+    flag = (
+        pl.when((imbalance > 0.1 * n_null) & (imbalance > 2.5 * n_null.sqrt()))
+        .then(pl.lit("unbalanced"))
+        .when(decoys > expected + 4 * expected.sqrt())
+        .then(pl.lit("high error"))
+        .when(rate < _WEAK_SHARE * rate.median())
+        .then(pl.lit("weak"))
+    )
+    return (
+        runs.join(counts.per_run, on="run_key")
+        .sort("run")
+        .select(
+            "run",
+            "n_matches",
+            "n_decoys",
+            "n_psms",
+            accepted_psms=psms,
+            run_accepted_psms="run_psms",
+            accepted_peptides="peptides",
+            accepted_share=rate,
+            estimated_error=pl.when(psms > 0).then(decoys / psms),
+            low_decoy_share=pl.when(n_null > 0).then(pl.col("null_decoys") / n_null),
+            flag=flag,
+        )
+    )
+
+
+def run_notes(table: pl.DataFrame, counts: RunCounts) -> list[str]:
+    meanings = {
+        "unbalanced": "Low-scoring matches are not half decoys, as the q-values assume, in",
+        "high error": "The error among accepted matches is well above 1% (see run_qvalue) in",
+        "weak": "Far fewer matches pass than in the median run in",
+    }
+    notes = [
+        f"{meaning} {len(names)} of {table.height} runs: {listing(names, 5)}."
+        for flag, meaning in meanings.items()
+        if len(names := table.filter(flag=flag)["run"])
+    ]
+    repeats = counts.accepted_decoys["len"]
+    total, top = int(repeats.sum()), int(repeats.top_k(10).sum())
+    if total >= _MANY_DECOYS and top >= max(total / 3, 3 * min(len(repeats), 10)):
+        notes.append(
+            f"A few recurring decoy peptides set the PSM cut: {min(len(repeats), 10)} of them make "
+            f"up {top:,} of the {total:,} decoys above it. PSM q-values assume independent errors, "
+            "so rely on the peptide level."
+        )
+    return notes

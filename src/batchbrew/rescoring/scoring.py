@@ -1,0 +1,57 @@
+"""The stage that scores a partition, lets its matches compete, and starts the rollups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batchbrew.engine.store import Piece, Scattered, Store, read_all
+from batchbrew.formats.psms import feature_column
+from batchbrew.rescoring.competition import compete, with_distinct_ids, with_merit, with_spectra
+from batchbrew.rescoring.decoy_tags import untagged
+from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.rollup import PROTEIN_KEYS, Level
+from batchbrew.rescoring.settings import Settings
+from batchbrew.stats.hashing import hash_text
+
+
+@dataclass
+class Scored:
+    winners: Piece
+    sent: list[Scattered]
+    """One for each level."""
+
+
+def score_partition(
+    pieces: Sequence[Piece],
+    store: Store,
+    model: Model | None,
+    settings: Settings,
+    levels: Sequence[Level],
+    n_buckets: int,
+) -> Scored:
+    matches, has_rivals = with_spectra(read_all(pieces), settings.seed)
+    if model is not None:
+        matches = matches.with_columns(score=model.score(matches, has_rivals))
+    elif settings.lower_is_better:
+        matches = matches.with_columns(-pl.col("score"))
+    matches = matches.drop(pl.selectors.starts_with(feature_column("")))
+    if has_rivals and not settings.multi_rank:
+        matches = compete(matches)
+    matches = with_distinct_ids(matches).drop("scan_key", "spectrum_key", "exp_mass")
+    if "group" in matches.columns:
+        matches = matches.with_columns(group_key=hash_text(matches["group"]))
+    if PROTEIN_KEYS in levels:
+        # With the tag removed a target and its decoy share a key, so the better one stays.
+        proteins = untagged(matches["proteins"], settings.decoy_pattern)
+        matches = matches.with_columns(protein=proteins, protein_key=hash_text(proteins))
+    ranked = with_merit(matches).with_columns(only_decoys="is_decoy")
+    sent = [
+        level.send(
+            ranked.filter(pl.col("protein") != "") if level == PROTEIN_KEYS else ranked,
+            store,
+            n_buckets,
+        )
+        for level in levels
+    ]
+    return Scored(store.put(matches.drop("peptidoform_key", "protein", strict=False)), sent)

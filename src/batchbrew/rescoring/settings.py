@@ -1,0 +1,47 @@
+"""What decides a rescoring result, checked once."""
+
+import re
+from dataclasses import dataclass
+
+from batchbrew.errors import InputError, require, require_choice
+
+MODELS = ("svm", "lda")
+REPORTED_FDR = 0.01
+
+
+@dataclass(frozen=True)
+class Training:
+    model: str = "svm"
+    n_folds: int = 3
+    train_fdr: float = 0.01
+    max_iter: int = 10
+
+    def __post_init__(self) -> None:
+        require_choice("model", self.model, MODELS)
+        require(2 <= self.n_folds <= 100, f"n_folds must be from 2 to 100, not {self.n_folds}.")
+        require(
+            0 < self.train_fdr < 1, f"train_fdr must lie between 0 and 1, not {self.train_fdr}."
+        )
+        require(self.max_iter >= 1, f"max_iter must be at least 1, not {self.max_iter}.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    training: Training | None
+    """None takes the score from the input."""
+    seed: int = 42
+    multi_rank: bool = False
+    lower_is_better: bool = False
+    decoy_pattern: str | None = None
+    protein_keys: bool = False
+    """Whether proteins are one key per match, and not a list to infer groups from."""
+
+    def __post_init__(self) -> None:
+        check_pattern("decoy_pattern", self.decoy_pattern)
+
+
+def check_pattern(name: str, pattern: str | None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise InputError(f"{name} {pattern!r} is not a regular expression: {error}.") from None

@@ -1,0 +1,68 @@
+"""A 64-bit hash that is the same in every release, on every machine.
+
+Folds, samples and tie-breaks come from it and saved models rely on it, so it must never change.
+Polars' own hash does change between versions.
+"""
+
+import numpy as np
+import polars as pl
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], dtype=np.uint64)
+_BLOCK_ROWS = 32_768  # keeps the temporaries in cache
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser: a bijection in which every bit affects every other."""
+    mixed = values ^ (values >> 30)
+    mixed *= 0xBF58476D1CE4E5B9
+    mixed ^= mixed >> 27
+    mixed *= 0x94D049BB133111EB
+    mixed ^= mixed >> 31
+    return mixed
+
+
+def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return mix(first * np.uint64(_GOLDEN) + second)
+
+
+def seeded(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """Rehash keys, independently for each seed and purpose."""
+    return mix(keys ^ hash_text(pl.Series([f"{purpose} {seed}"]))[0])
+
+
+def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    """One draw from [0, 1) per key."""
+    return (seeded(keys, seed, purpose) >> 11) * 2.0**-53
+
+
+def hash_text(text: pl.Series) -> np.ndarray:
+    """Hash the UTF-8 bytes of each string. Null counts as empty."""
+    text = text.fill_null("")
+    hashes = np.empty(len(text), np.uint64)
+    for start in range(0, len(text), _BLOCK_ROWS):
+        hashes[start : start + _BLOCK_ROWS] = _hash_block(text.slice(start, _BLOCK_ROWS))
+    return hashes
+
+
+def hash_repetitive_text(text: pl.Series) -> np.ndarray:
+    """`hash_text`, faster where equal values follow each other."""
+    stretches = text.rle().struct.unnest()
+    return np.repeat(hash_text(stretches["value"]), stretches["len"].to_numpy())
+
+
+def _hash_block(text: pl.Series) -> np.ndarray:
+    lengths = text.str.len_bytes().to_numpy().astype(np.int64)
+    data = text.str.join("").cast(pl.Binary).item() + bytes(8)
+    word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    starts = np.cumsum(lengths) - lengths
+    hashes = combine(lengths.view(np.uint64), word_at[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
+    done = 8
+    rows = np.flatnonzero(lengths > done)
+    while len(rows):
+        left = lengths[rows] - done
+        words = word_at[starts[rows] + done] & _LOW_BYTES[np.minimum(left, 8)]
+        hashes[rows] = combine(hashes[rows], words)
+        rows = rows[left > 8]
+        done += 8
+    return hashes

@@ -1,0 +1,54 @@
+"""Linear classifiers on standardised features. The last column of `features` holds ones."""
+
+import numpy as np
+
+_MAX_NEWTON_STEPS = 60
+_RELATIVE_GAIN = 1e-6
+
+
+def fit_svm(
+    features: np.ndarray, signs: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None
+) -> np.ndarray:
+    """Minimise |w|² / 2 + Σ cost · max(0, 1 - sign · x·w)², the objective of `LinearSVC`.
+
+    Finite Newton method (Keerthi and DeCoste 2005). Only margin violators enter a step, so a
+    warm start costs a few passes over the data. Rows of zero cost take no part.
+    """
+    identity = np.eye(features.shape[1])
+    weights = np.zeros(features.shape[1]) if start is None else start.copy()
+    slack = 1 - signs * (features @ weights.astype(features.dtype))
+    root_costs = np.sqrt(costs)
+    for _ in range(_MAX_NEWTON_STEPS):
+        active = np.flatnonzero(slack * costs > 0)
+        scaled = features.take(active, axis=0)
+        scaled *= root_costs[active, None]
+        residuals = (root_costs * slack)[active]
+        gradient = weights - 2 * ((residuals * signs[active]) @ scaled)
+        gram = (scaled.T @ scaled).astype(float)
+        # Rounding in float32 can make the Gram matrix of collinear columns indefinite.
+        hessian = identity + 2 * gram * (1 + 1e-6 * identity)
+        step = -np.linalg.solve(hessian, gradient)
+        objective = weights @ weights / 2 + float(residuals @ residuals)
+        gain = -(gradient @ step)
+        if gain <= _RELATIVE_GAIN * objective:
+            break
+        shift = signs * (features @ step.astype(features.dtype))
+        for length in 0.5 ** np.arange(20):
+            moved = weights + length * step
+            moved_slack = slack - features.dtype.type(length) * shift
+            residuals = root_costs * np.maximum(moved_slack, 0)
+            if moved @ moved / 2 + float(residuals @ residuals) <= objective - 1e-4 * length * gain:
+                weights, slack = moved, moved_slack
+                break
+        else:
+            break
+    return weights
+
+
+def fit_lda(features: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) -> np.ndarray:
+    """Fisher's discriminant. The ridge lets collinear and constant columns through."""
+    classes = [features[rows].astype(float) for rows in (is_positive, ~is_positive)]
+    means = [rows.mean(axis=0) for rows in classes]
+    centred = [rows - mean for rows, mean in zip(classes, means, strict=True)]
+    within = sum(rows.T @ rows for rows in centred) / len(features)
+    return np.linalg.solve(within + ridge * np.eye(features.shape[1]), means[0] - means[1])

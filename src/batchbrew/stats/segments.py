@@ -1,0 +1,29 @@
+"""Stretches of equal values in arrays."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def segment_starts(values: np.ndarray) -> np.ndarray:
+    """Where each stretch of equal neighbours begins."""
+    is_start = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return np.flatnonzero(is_start)
+
+
+def segment_lengths(starts: np.ndarray, total: int) -> np.ndarray:
+    return np.diff(starts, append=total)
+
+
+def all_distinct(values: np.ndarray) -> bool:
+    ordered = np.sort(values)
+    return bool((ordered[1:] != ordered[:-1]).all())
+
+
+def rows_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct integer, in rising order, with the rows that hold it."""
+    order = np.argsort(values, kind="stable")
+    ordered = values[order]
+    starts = segment_starts(ordered)
+    return zip(ordered[starts].tolist(), np.split(order, starts[1:]), strict=False)
