@@ -1,5 +1,6 @@
 """Options and error handling that the commands share."""
 
+import gc
 import logging
 import os
 import re
@@ -22,6 +23,7 @@ class JobCommand(click.Command):
             os.environ.setdefault(
                 "POLARS_MAX_THREADS", str(min(ctx.params["n_jobs"], os.cpu_count() or 1))
             )
+        gc.set_threshold(200_000)  # imports make many objects and no garbage
         handler = logging.StreamHandler()
         handler.addFilter(self._as_note)
         logger = logging.getLogger("batchbrew")

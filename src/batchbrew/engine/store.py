@@ -128,6 +128,11 @@ class Store:
         write_table(table, path, self.table_format)
         return TablePart(table.schema, Piece(table.height, 0, path=path))
 
+    def forget(self, pieces: Iterable[Piece]) -> None:
+        """Free the memory of pieces that are done with. Files stay, since a retry needs them."""
+        for piece in pieces:
+            piece.frame = None
+
     def release(self, pieces: Iterable[Piece]) -> None:
         """Free pieces that no later stage reads."""
         paths = set()

@@ -83,7 +83,7 @@ class Batch:
             frames.append(batch.frame.with_columns(pl.col(ROW) + rows) if rows else batch.frame)
             origins += batch.origins
             rows += sum(origin.rows for origin in batch.origins)
-        return cls(pl.concat(frames), origins)
+        return cls(pl.concat(frames, rechunk=True), origins)
 
     def source_names(self) -> pl.Series:
         """For each row, the name of its source."""
@@ -92,6 +92,11 @@ class Batch:
             return names.new_from_index(0, self.frame.height)
         sizes = [origin.rows for origin in self.origins]
         return names.gather(np.repeat(np.arange(len(sizes)), sizes)[self.frame[ROW].to_numpy()])
+
+    def names_with_rows(self) -> list[str]:
+        ends = np.cumsum([origin.rows for origin in self.origins])
+        counts = np.diff(np.searchsorted(self.frame[ROW].to_numpy(), ends), prepend=0)
+        return [origin.name for origin, count in zip(self.origins, counts, strict=True) if count]
 
     def refuse(self, is_bad: pl.Series, column: str, problem: str) -> None:
         """Raise for the first bad row, with its file, line, column and value."""

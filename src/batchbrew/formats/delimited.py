@@ -91,6 +91,7 @@ def _parse_regular(dialect: Dialect, data: bytes, dtypes: Dtypes) -> pl.DataFram
             continue
     else:
         return None
+    frame = frame.rechunk()  # every later step is paid for per chunk
     if has_proteins:
         if last in dtypes:
             proteins = pin.whole_last_field(data, frame[last], frame[_OVERFLOW], len(names) - 2)

@@ -59,7 +59,7 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
 
 def frame_batch(frame: pl.DataFrame, first_row: int = 0) -> Batch:
     origin = Origin("", first_row + frame.height, "The table, row {} (from 0)".format)
-    return Batch(frame.with_row_index(ROW, first_row), [origin])
+    return Batch(frame.rechunk().with_row_index(ROW, first_row), [origin])
 
 
 def like(original: Frame, table: pl.DataFrame, index: Any = None) -> Frame:

@@ -50,7 +50,7 @@ def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> 
     step = max(size // (16 * len(dtypes)), 1)
     first, end = span.bounds(table.select(pl.len()).collect().item())
     for start in range(first, end, step):
-        frame = table.slice(start, min(step, end - start)).collect()
+        frame = table.slice(start, min(step, end - start)).collect().rechunk()
         origin = Origin(source.name, frame.height, partial(_locate, source, start))
         yield typed(Batch(frame.with_row_index(ROW), [origin]), dtypes)
 

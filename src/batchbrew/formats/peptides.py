@@ -34,9 +34,9 @@ def protein_lists(proteins: pl.Series) -> pl.Series:
     if len(untidy):
         tidy = proteins.gather(untidy).str.replace_all(r"[\s;]*[;\t][\s;]*", LIST_SEPARATOR)
         proteins = proteins.clone().scatter(untidy, tidy.str.strip_chars())
-    return proteins.fill_null("")
+    return proteins.fill_null("") if proteins.has_nulls() else proteins
 
 
-def as_lists(proteins: pl.Expr) -> pl.Expr:
-    empty = pl.lit([], dtype=pl.List(pl.String))
-    return pl.when(proteins != "").then(proteins.str.split(LIST_SEPARATOR)).otherwise(empty)
+def as_lists(proteins: pl.Series) -> pl.Series:
+    lists = proteins.str.split(LIST_SEPARATOR)
+    return lists.list.filter(pl.element() != "") if (proteins == "").any() else lists

@@ -44,6 +44,12 @@ def feature_column(name: str) -> str:
     return f"feature:{name.casefold()}"
 
 
+def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Identifiers and features apart, since adding a column to a frame can copy all of it."""
+    features = [name for name in matches.columns if name.startswith(feature_column(""))]
+    return matches.drop(features).rechunk(), matches[["is_decoy", *features]]
+
+
 @dataclass(frozen=True)
 class PsmLayout:
     where: str

@@ -164,22 +164,27 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
         if span.parts > 1 and dialect.ragged:
             first, end = span.bounds(source.size)
             if first > offset:
-                stream.seek(first - 1)
-                offset, data = first - 1 + len(read_line(stream, source)), b""
+                offset = _next_line_start(stream, source, first)
         elif span.part:  # a quoted cell may span lines, so the first span reads it all
             return
         while end is None or offset < end:
-            wanted = size if end is None else min(size, end - offset)
-            parts = [data, stream.read(max(wanted - len(data), 0))]
-            if not (parts[1] or data).endswith(b"\n"):
-                parts.append(read_line(stream, source))
-            data = b"".join(parts)
+            if source.compressed:
+                data = b"".join([data, stream.read(size), read_line(stream, source)])
+            else:  # finding the end first spares a copy of the block
+                stop = _next_line_start(stream, source, min(offset + size, end or source.size))
+                stream.seek(offset)
+                data = stream.read(max(stop - offset, 0))
             if not dialect.ragged and b'"' in data and data.count(b'"') % 2:
                 data += _rest_of_quoted_cell(stream, source)
             if not data:
                 return
             yield dialect, Block(source, offset, data)
             offset, data = offset + len(data), b""
+
+
+def _next_line_start(stream: IO[bytes], source: Source, position: int) -> int:
+    stream.seek(position - 1)
+    return position - 1 + len(read_line(stream, source))
 
 
 def _rest_of_quoted_cell(stream: IO[bytes], source: Source) -> bytes:

@@ -47,6 +47,7 @@ def best_rows(frame: pl.DataFrame, key: str, **totals: pl.Expr) -> pl.DataFrame:
         .agg(pl.col("best").max_by("merit"), **totals)
         .sort("best")
         .collect()
+        .rechunk()
     )
 
 

@@ -1,16 +1,19 @@
 """Parse the input into chunks, and check that its runs can give honest q-values."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.partitions import Chunk
 from batchbrew.engine.store import Store, frame_bytes
 from batchbrew.errors import InputError, listing, require
+from batchbrew.formats.batch import Batch
 from batchbrew.formats.psms import PsmColumns, PsmLayout, canonical_psms, feature_column
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Span
@@ -89,44 +92,49 @@ def parse(
 ) -> Parsed:
     parsed = Parsed([], [], [], Counter(), {})
 
-    def frames() -> Iterator[pl.DataFrame]:
+    def frames() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         for layout, batch in read(spans, columns, block):
             if batch.frame.is_empty():
                 continue
             if not any(layout is seen for seen in parsed.layouts):
                 parsed.layouts.append(layout)
-            sources = batch.source_names()
-            parsed.sources |= dict.fromkeys(sources.rle().struct.field("value"))
             frame = canonical_psms(batch, layout, columns.pair_pattern)
+            parsed.sources |= dict.fromkeys(batch.names_with_rows())
             parsed.missing += _missing_cells(frame, layout.features)
-            yield frame.with_columns(source=sources)
+            yield frame, _count_runs(frame, batch)
 
-    for bundle in bundles(frames(), frame_bytes, full):
-        frame = pl.concat(bundle, how="diagonal")
-        runs = (
-            frame.lazy()
-            .group_by("run_key")
-            .agg(
-                pl.col("run", "source").first(),
-                n_matches=pl.len().cast(pl.Int64),
-                n_decoys=pl.col("is_decoy").sum().cast(pl.Int64),
-            )
-            .sort("run")
-            .collect()
-        )
-        parsed.runs.append(runs)
-        run_rows = dict(runs.select("run_key", "n_matches").iter_rows())
-        parsed.chunks.append(Chunk(store.put(frame.drop("source")), run_rows))
+    for bundle in bundles(frames(), lambda item: frame_bytes(item[0]), full):
+        run_rows = Counter[int]()
+        for _, runs in bundle:
+            parsed.runs.append(runs)
+            run_rows.update(dict(runs.select("run_key", "n_matches").iter_rows()))
+        frame = pl.concat([frame for frame, _ in bundle], how="diagonal")
+        parsed.chunks.append(Chunk(store.put(frame), run_rows))
     return parsed
 
 
-def _missing_cells(frame: pl.DataFrame, features: Sequence[str]) -> Counter[str]:
-    if not features:
-        return Counter()
-    finite = frame[[feature_column(name) for name in features]].select(pl.all().is_finite().sum())
-    return Counter(
-        {name: frame.height - n for name, n in zip(features, finite.row(0), strict=True)}
+def _count_runs(frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
+    keys, firsts, places = np.unique(
+        frame["run_key"].to_numpy(), return_index=True, return_inverse=True
     )
+    return pl.DataFrame(
+        {
+            "run_key": keys,
+            "run": frame["run"].gather(firsts).to_list(),
+            "source": batch.source_names().gather(firsts),
+            "n_matches": np.bincount(places),
+            "n_decoys": np.bincount(places, frame["is_decoy"].to_numpy()).astype(np.int64),
+        }
+    )
+
+
+def _missing_cells(frame: pl.DataFrame, features: Sequence[str]) -> Counter[str]:
+    missing = Counter[str]()
+    for name in features:
+        values = frame[feature_column(name)]
+        if values.has_nulls() or not math.isfinite(values.sum()):
+            missing[name] = frame.height - int(values.is_finite().sum())
+    return missing
 
 
 def _common_features(layouts: Sequence[PsmLayout]) -> tuple[str, ...]:

@@ -62,10 +62,9 @@ def run(
     )
     engine.store.release(piece for pieces in partitions.pieces for piece in pieces)
 
-    tables = Tables(engine, settings, has_groups="group" in data.roles)
+    tables = Tables(engine, settings, data.runs, has_groups="group" in data.roles)
     for place, level in enumerate(levels):
-        merged = rollup.merge(engine, level, [part.sent[place] for part in scored])
-        tables.add_rollup(merged, informs_psms=level != rollup.PEPTIDOFORMS)
+        tables.add_rollup(rollup.merge(engine, level, [part.sent[place] for part in scored]))
     counts = tables.add_psms([part.winners for part in scored], partitions.whole_runs, n_buckets)
     runs = run_table(data.runs, counts)
     tables.parts["runs"] = [engine.store.emit(runs)]

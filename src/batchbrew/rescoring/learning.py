@@ -1,5 +1,6 @@
 """Semi-supervised training of one fold (Käll et al. 2007, doi 10.1038/nmeth1113)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
-_COSTS = [(positive, positive * ratio) for positive in (0.1, 1.0, 10.0) for ratio in (1, 3, 10)]
+_COSTS = ((0.3, 0.3), (0.3, 1.0), (0.3, 3.0), (1.0, 3.0))  # for positives, and for decoys
 _TUNING_ROWS = 20_000
 _STABLE_SHARE = 0.002
 
@@ -37,27 +38,52 @@ class Labels:
 
     n_targets: int
     train_fdr: float
+    spectra: np.ndarray | None = None
+    """Each row's spectrum as a small number, where matches compete."""
+
+    def winning(self, scores: np.ndarray) -> np.ndarray:
+        """The scores, with those of a spectrum's losing matches at minus infinity."""
+        if self.spectra is None:
+            return scores
+        best = np.full(self.spectra.max(initial=0) + 1, -np.inf, scores.dtype)
+        np.maximum.at(best, self.spectra, scores)
+        return np.where(scores == best[self.spectra], scores, -np.inf)
+
+    def ranked(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The winning targets' and decoys' scores, rising."""
+        targets, decoys = np.split(self.winning(scores), [self.n_targets])
+        if self.spectra is not None:
+            targets, decoys = targets[targets > -np.inf], decoys[decoys > -np.inf]
+        return np.sort(targets), np.sort(decoys)
 
     def yield_of(self, scores: np.ndarray) -> Yield:
-        return self._yield(np.sort(scores[: self.n_targets]), np.sort(scores[self.n_targets :]))
+        return self._best([self.ranked(scores)])[1]
+
+    def subset(self, rows: np.ndarray) -> "Labels":
+        spectra = None if self.spectra is None else self.spectra[rows]
+        return Labels(int(np.count_nonzero(rows < self.n_targets)), self.train_fdr, spectra)
 
     def best_feature(self, columns: np.ndarray) -> tuple[np.ndarray, Yield]:
         """A one-hot direction for the feature and sign that pass the most targets."""
-        yields = []
+        rankings = []
         for values in columns:
-            targets, decoys = np.sort(values[: self.n_targets]), np.sort(values[self.n_targets :])
-            yields += [self._yield(targets, decoys), self._yield(-targets[::-1], -decoys[::-1])]
-        best = max(range(len(yields)), key=lambda place: yields[place][:2])
+            targets, decoys = self.ranked(values)
+            negated = (
+                (-targets[::-1], -decoys[::-1]) if self.spectra is None else self.ranked(-values)
+            )
+            rankings += [(targets, decoys), negated]
+        best, passed = self._best(rankings)
         direction = np.zeros(len(columns))
         direction[best // 2] = -1 if best % 2 else 1
-        return direction, yields[best]
+        return direction, passed
 
-    def _yield(self, targets: np.ndarray, decoys: np.ndarray) -> Yield:
+    def _best(self, rankings: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[int, Yield]:
         for fdr in (self.train_fdr, *(fdr for fdr in _LOOSER_FDRS if fdr > self.train_fdr)):
-            cut = fdr_cut(targets, decoys, fdr)
-            if cut.n_targets:
-                return Yield(-fdr, cut.n_targets, cut.score)
-        return Yield(-1.0, 0, np.inf)
+            cuts = [fdr_cut(targets, decoys, fdr) for targets, decoys in rankings]
+            best = max(range(len(cuts)), key=lambda place: cuts[place].n_targets)
+            if cuts[best].n_targets:
+                return best, Yield(-fdr, cuts[best].n_targets, cuts[best].score)
+        return 0, Yield(-1.0, 0, np.inf)
 
 
 @dataclass(frozen=True)
@@ -86,13 +112,13 @@ def standardise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def train_fold(
     columns: np.ndarray,
-    n_targets: int,
+    labels: Labels,
     inner_half: np.ndarray,
     default_direction: np.ndarray | None,
     training: Training,
 ) -> TrainedFold:
     """`columns` is features × rows with targets first, and is standardised in place."""
-    labels = Labels(n_targets, training.train_fdr)
+    n_targets = labels.n_targets
     mean, scale = standardise(columns)
     features = np.ones((columns.shape[1], len(columns) + 1), np.float32)
     features[:, :-1] = columns.T
@@ -138,13 +164,15 @@ def _refine(
         scores = features @ weights.astype(np.float32)
         passed = labels.yield_of(scores)
         loosest = max(loosest, passed.fdr)
-        earlier, positives = positives, is_target & (scores >= passed.cut)
+        earlier, positives = positives, is_target & (labels.winning(scores) >= passed.cut)
         if np.count_nonzero(positives != earlier) <= _STABLE_SHARE * passed.n_targets:
             break
         if not passed.n_targets:
             break
         if not rounds:
-            class_costs, weights = _tune_costs(features, signs, positives, inner_half, passed.fdr)
+            class_costs, weights = _tune_costs(
+                features, labels, signs, positives, inner_half, passed.fdr
+            )
         weights = fit_svm(features, signs, _row_costs(signs, positives, class_costs), weights)
         rounds += 1
     return weights, rounds, loosest
@@ -156,6 +184,7 @@ def _row_costs(signs: np.ndarray, positives: np.ndarray, costs: tuple[float, flo
 
 def _tune_costs(
     features: np.ndarray,
+    labels: Labels,
     signs: np.ndarray,
     positives: np.ndarray,
     inner_half: np.ndarray,
@@ -163,22 +192,24 @@ def _tune_costs(
 ) -> tuple[tuple[float, float], np.ndarray]:
     """The class costs whose model, fitted on either half of the peptides, passes most in the other.
 
-    The rows are in hash order, so every n-th is a fair sample.
+    Spectra are in hash order, so every n-th is a fair sample.
     """
     stride = max(min(len(features) // _TUNING_ROWS, np.count_nonzero(positives) // 1000), 1)
-    halves = [np.flatnonzero(inner_half == side)[::stride] for side in (True, False)]
+    is_drawn = (
+        np.arange(len(features)) if labels.spectra is None else labels.spectra
+    ) % stride == 0
+    halves = [np.flatnonzero(is_drawn & (inner_half == side)) for side in (True, False)]
     passed = np.zeros(len(_COSTS))
     fitted = np.zeros((len(_COSTS), features.shape[1]))
     for train, test in (halves, halves[::-1]):
         rows, row_signs, held_out = features[train], signs[train], features[test]
-        n_targets = np.count_nonzero(signs[test] > 0)
+        test_labels = labels.subset(test)
         weights = None
         for place, costs in enumerate(_COSTS):
             weights = fit_svm(
                 rows, row_signs, _row_costs(row_signs, positives[train], costs), weights
             )
-            scores = held_out @ weights.astype(np.float32)
-            targets, decoys = np.sort(scores[:n_targets]), np.sort(scores[n_targets:])
+            targets, decoys = test_labels.ranked(held_out @ weights.astype(np.float32))
             # Several cuts, since the count at one is too noisy to choose by.
             passed[place] += sum(fdr_cut(targets, decoys, fdr * k).n_targets for k in (1, 2, 3))
             fitted[place] += weights / 2

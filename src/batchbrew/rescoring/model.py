@@ -73,11 +73,11 @@ class Model:
     """Weights on the raw features, which pick each spectrum's leading peptide."""
     folds: tuple[Fold, ...]
 
-    def score(self, matches: pl.DataFrame, has_rivals: bool) -> np.ndarray:
+    def score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
         """Each match's score from the model that never saw its leading peptide."""
         if has_rivals:
             used = np.flatnonzero(self.start).tolist()
-            start = weighted_sum(self._columns(matches, used), self.start[used])
+            start = weighted_sum(self._columns(features, used), self.start[used])
             leaders = leading_peptides(matches, start)
         else:
             leaders = matches["peptide_key"].to_numpy()
@@ -85,7 +85,7 @@ class Model:
         scores = np.empty(matches.height)
         for first in range(0, matches.height, _BLOCK_ROWS):
             block = slice(first, first + _BLOCK_ROWS)
-            columns = self._columns(matches[block], range(len(self.features)))
+            columns = self._columns(features[block], range(len(self.features)))
             for number, fold in enumerate(self.folds):
                 rows = np.flatnonzero(folds[block] == number)
                 scores[first + rows] = fold.score(columns.take(rows, axis=1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
-from batchbrew.formats.psms import feature_column
+from batchbrew.formats.psms import split_features
 from batchbrew.rescoring.competition import compete, with_distinct_ids, with_merit, with_spectra
 from batchbrew.rescoring.decoy_tags import untagged
 from batchbrew.rescoring.model import Model
@@ -30,12 +30,14 @@ def score_partition(
     levels: Sequence[Level],
     n_buckets: int,
 ) -> Scored:
-    matches, has_rivals = with_spectra(read_all(pieces), settings.seed)
+    matches, features = split_features(read_all(pieces))
+    matches, has_rivals = with_spectra(matches, settings.seed)
     if model is not None:
-        matches = matches.with_columns(score=model.score(matches, has_rivals))
+        matches = matches.with_columns(score=model.score(matches, features, has_rivals))
     elif settings.lower_is_better:
         matches = matches.with_columns(-pl.col("score"))
-    matches = matches.drop(pl.selectors.starts_with(feature_column("")))
+    del features
+    store.forget(pieces)
     if has_rivals and not settings.multi_rank:
         matches = compete(matches)
     matches = with_distinct_ids(matches).drop("scan_key", "spectrum_key", "exp_mass")

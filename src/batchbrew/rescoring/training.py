@@ -8,7 +8,7 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store, read_all
-from batchbrew.formats.psms import feature_column
+from batchbrew.formats.psms import feature_column, split_features
 from batchbrew.rescoring.competition import leading_peptides, with_spectra
 from batchbrew.rescoring.ingest import Input
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
@@ -117,16 +117,19 @@ def _prepare(
     training: Training,
     seed: int,
 ) -> Sample:
-    matches, has_rivals = with_spectra(read_all(pieces), seed)
+    matches, values = split_features(read_all(pieces))
+    matches, has_rivals = with_spectra(matches, seed)
     order = (matches["spectrum_key"].to_numpy() >> 33 << 32) | matches["tie"].to_numpy()
     order |= matches["is_decoy"].to_numpy().astype(np.uint64) << 63
-    columns = feature_columns(matches, features)
+    columns = feature_columns(values, features)
     rows = np.argsort(order) if all_distinct(order) else np.lexsort((*columns, order))
     columns = columns.take(rows, axis=1)
     matches = matches.select("spectrum_key", "peptide_key", "tie", "is_decoy")[rows]
     fills = Fills.of(columns, features)
     fills.apply(columns, range(len(features)))
-    labels = Labels(matches.height - int(matches["is_decoy"].sum()), training.train_fdr)
+    if has_rivals:
+        matches = matches.with_columns(spectrum=pl.col("spectrum_key").rank("dense").cast(pl.Int64))
+    labels = _labels(matches, training)
     start, passed = labels.best_feature(columns)
     if default is not None:
         suggested = labels.yield_of(weighted_sum(columns, default))
@@ -142,6 +145,11 @@ def _prepare(
     return Sample(store.put(table), fills, start, n_positives)
 
 
+def _labels(sample: pl.DataFrame, training: Training) -> Labels:
+    spectra = sample["spectrum"].to_numpy() if "spectrum" in sample else None
+    return Labels(sample.height - int(sample["is_decoy"].sum()), training.train_fdr, spectra)
+
+
 def _train_fold(
     number: int,
     store: Store,
@@ -153,9 +161,10 @@ def _train_fold(
 ) -> TrainedFold:
     table = sample.read()
     table = table.filter(fold_of(table["leader"].to_numpy(), seed, training.n_folds) != number)
-    n_targets = table.height - int(table["is_decoy"].sum())
     inner_half = seeded(table["leader"].to_numpy(), seed, "inner split") % 2 == 0
-    return train_fold(feature_columns(table, features), n_targets, inner_half, default, training)
+    return train_fold(
+        feature_columns(table, features), _labels(table, training), inner_half, default, training
+    )
 
 
 def _notes(

@@ -38,7 +38,7 @@ def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 def hash_text(text: pl.Series) -> np.ndarray:
     """Hash the UTF-8 bytes of each string. Null counts as empty."""
-    text = text.fill_null("")
+    text = text.fill_null("") if text.has_nulls() else text
     hashes = np.empty(len(text), np.uint64)
     for start in range(0, len(text), _BLOCK_ROWS):
         hashes[start : start + _BLOCK_ROWS] = _hash_block(text.slice(start, _BLOCK_ROWS))

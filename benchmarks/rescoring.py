@@ -1,0 +1,41 @@
+"""`batchbrew rescore` beside ristretto and the floor, on a million simulated PSMs and any PINs."""
+
+import re
+from pathlib import Path
+
+import click
+from harness import BATCHBREW, PEERS, print_table, scratch, side_by_side, write_one_pin
+
+from batchbrew.simulate import Cohort
+
+
+@click.command(help=__doc__)
+@click.argument("pins", nargs=-1, type=Path)
+@click.option("--millions", default=1, help="The size of the simulated file.")
+@click.option("--ristretto/--no-ristretto", default=True)
+def main(pins: tuple[Path, ...], millions: int, ristretto: bool) -> None:
+    with scratch(millions) as folder:
+        cohort = Cohort(n_runs=10 * millions, n_spectra=100_000, n_peptides=100_000)
+        rows = []
+        for pin in (write_one_pin(cohort, folder / f"simulated_{millions}M.pin"), *pins):
+            commands = {"batchbrew": [*BATCHBREW, "rescore", pin, "--out", folder / "out"]}
+            for peer in ("floor", "ristretto")[: 1 + ristretto]:
+                commands[peer] = [*PEERS, peer, pin, folder / "peer.parquet"]
+            timings = side_by_side(commands)
+            for name, timing in timings.items():
+                counts = re.findall(r"([\d,]+) (?:psms|peptidoforms)", timing.output)
+                rows.append(
+                    {
+                        "input": pin.name,
+                        "tool": name,
+                        "seconds": round(timing.seconds, 2),
+                        "× batchbrew": round(timing.seconds / timings["batchbrew"].seconds, 2),
+                        "peak MB": round(timing.peak_mb),
+                        "PSMs / peptidoforms at 1%": " / ".join(counts).replace(",", ""),
+                    }
+                )
+        print_table(rows)
+
+
+if __name__ == "__main__":
+    main()
