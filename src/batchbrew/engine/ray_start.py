@@ -1,6 +1,8 @@
 """Start a Ray that talks to nothing outside this machine, or join one without hanging."""
 
+import logging
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -8,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -46,12 +49,18 @@ def private_ray_settings(home: Path) -> Iterator[None]:
         "USERPROFILE": str(home),
         "PYTHONUSERBASE": site.getuserbase(),  # `pip install --user` lives under the real home
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # not in a file: workers have another home
     }
     with _environment(_QUIET | settings):
         from ray._private import ray_constants
 
         ray_constants.ENABLE_RAY_CLUSTER = False  # read at import, which may have come earlier
+        _forget_token()
         yield
+
+
+def _forget_token() -> None:
+    import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager
@@ -71,7 +80,7 @@ def connected(address: str, cores: int) -> Iterator[None]:
                     num_cpus=cores,
                     include_dashboard=False,
                     object_store_memory=_OBJECT_STORE_BYTES,
-                    logging_level="ERROR",
+                    logging_level=logging.ERROR,
                 )
         else:
             _join(address)
@@ -79,6 +88,7 @@ def connected(address: str, cores: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            _forget_token()
 
 
 def _join(address: str) -> None:
@@ -93,7 +103,7 @@ def _join(address: str) -> None:
                 if not place.port:
                     raise ValueError("it is not of the form HOST:PORT")
                 socket.create_connection((place.hostname, place.port), _JOIN_SECONDS).close()
-            joined.set_result(ray.init(address, logging_level="ERROR"))
+            joined.set_result(ray.init(address, logging_level=logging.ERROR))
         except Exception as error:
             joined.set_exception(error)
 

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 class OutputFolder:
-    """`summary.json` lists our files. It goes first and returns last, so it marks a whole result."""
+    """`summary.json` lists our files. It goes first and returns last, to mark a whole result."""
 
     def __init__(self, path: Path, table_format: str) -> None:
         self.path = path

@@ -47,8 +47,8 @@ def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> H
 def whole_last_field(data: bytes, first: pl.Series, second: pl.Series, n_before: int) -> pl.Series:
     """All proteins of each line, given the first two. Only lines with more are split again."""
     lines = pl.scan_lines(data).collect().to_series().rechunk()
-    has_more = second.is_not_null() | ~lines.str.ends_with(first).fill_null(False)
-    rows = has_more.arg_true()
+    is_last = pl.lit(lines).str.ends_with(pl.lit(first)).fill_null(False)
+    rows = (second.is_not_null() | ~pl.select(is_last).to_series()).arg_true()
     if not len(rows):
         return first
     fields_before = rf"^(?:[^\t]*(?:\t|$)){{{n_before}}}"

@@ -95,7 +95,7 @@ def read_dialect(
             names = _split_header(line, separator, source)
             first_guess = first_guess or names
             if sum(plain_name(name) in known for name in names) >= 2:
-                row, directions = read_line(stream, source), ()
+                row, directions = read_line(stream, source), tuple[str, ...]()
                 if pin.is_direction_line(row):
                     directions = tuple(_split_header(row, separator, source))
                     offset, row = offset + len(row), read_line(stream, source)

@@ -173,8 +173,9 @@ def _check_labels(runs: pl.DataFrame, where: str, label: str, paths: dict[str, s
     worst = one_sided.sort("n_matches", descending=True, maintain_order=True).row(0, named=True)
     if worst["n_matches"] >= _SIZEABLE_RUN or total > rows.sum() / 20:
         raise InputError(
-            f"{paths.get(worst['source'], where)}: column {label!r} marks all {worst['n_matches']:,} "
-            f"matches of run {worst['run']!r} as {'decoys' if worst['n_decoys'] else 'targets'}, "
+            f"{paths.get(worst['source'], where)}: column {label!r} marks all "
+            f"{worst['n_matches']:,} matches of run {worst['run']!r} as "
+            f"{'decoys' if worst['n_decoys'] else 'targets'}, "
             "which would make the q-values wrong. Leave the run out or, if targets and decoys were "
             "searched apart, pair their runs with pair_pattern."
         )

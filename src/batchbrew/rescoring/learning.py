@@ -194,7 +194,7 @@ def _tune_costs(
 
     Spectra are in hash order, so every n-th is a fair sample.
     """
-    stride = max(min(len(features) // _TUNING_ROWS, np.count_nonzero(positives) // 1000), 1)
+    stride = max(min(len(features) // _TUNING_ROWS, int(positives.sum()) // 1000), 1)
     is_drawn = (
         np.arange(len(features)) if labels.spectra is None else labels.spectra
     ) % stride == 0

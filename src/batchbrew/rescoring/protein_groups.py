@@ -126,7 +126,7 @@ def _graph(lists: pl.DataFrame, decoy_pattern: str | None) -> tuple[Graph, pl.Da
     share = links.filter(~only_decoys)["all_tagged"].mean()
     require(
         not isinstance(share, float) or share < 0.5,
-        f"decoy_pattern {decoy_pattern!r} matches most target proteins. It must match the decoy tag only.",
+        f"decoy_pattern {decoy_pattern!r} matches most target proteins. Give the decoy tag.",
     )
     # A peptide that is in both a target and a decoy protein is a target.
     is_mixed = pl.col("any_tagged") & ~pl.col("all_tagged")

@@ -155,7 +155,7 @@ class _Ranker:
             rows = labelled & self.trainable & ~held_out
             require(
                 len(np.unique(self.negative[rows])) == 2,
-                "Too few groups to learn from: every fold needs known negatives and other candidates.",
+                "Too few groups to learn from: each fold needs negatives and other candidates.",
             )
             columns = self.columns[:, rows]
             mean, scale = standardise(columns)

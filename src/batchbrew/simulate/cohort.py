@@ -28,7 +28,7 @@ class Cohort:
     correct_share: float = 0.4
     """The share of spectra whose peptide is among the matches."""
     separation: float = 4.0
-    """How far right matches lie from wrong ones, in standard deviations along the best direction."""
+    """How far right matches lie from wrong ones, in standard deviations."""
     recurrence: float = 0.4
     """The share of a feature's variance that a peptide keeps from one spectrum to the next."""
     n_peptides: int = 6_000
@@ -139,7 +139,7 @@ class Cohort:
 
     @cached_property
     def _geometry(self) -> tuple[np.ndarray, np.ndarray]:
-        """Correlations between features, and a shift that is strong in a few and weak in the rest."""
+        """Correlations between features, and a shift that is strong in only a few."""
         random = np.random.default_rng([self.seed, 4])
         size = self.n_features
         shift = 1 / (1 + np.arange(size))

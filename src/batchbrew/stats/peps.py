@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchbrew.stats.segments import segment_lengths, segment_starts
+
 # Ten rows a bin at the top, then 0.2% of the rank, up to beyond any cohort.
 _BIN_EDGES = np.concatenate([np.arange(10, 5000, 10), 5000 * 1.002 ** np.arange(10_000)])
 
@@ -37,10 +39,15 @@ def fit_peps(bins: np.ndarray) -> PepCurve:
     targets, decoys = bins[:, bins.sum(axis=0) > 0].astype(float)
     if not len(targets):
         return PepCurve(np.zeros(1), np.ones(1))
-    ranks = mid_ranks(targets + decoys)
-    decoys[0] += 1  # the q-value's +1; it also keeps every PEP above zero
-    share = np.minimum(rising_shares(decoys, targets + decoys), 0.5)
-    return PepCurve(ranks, share / (1 - share))
+    totals = targets + decoys
+    # An isotonic fit ends each step where decoys happen to be scarce, so its steps run low.
+    # Half a decoy more per step offsets that, and keeps every PEP above zero.
+    steps = segment_starts(rising_shares(decoys, totals))
+    share = rising_shares(
+        np.add.reduceat(decoys, steps) + 0.5, np.add.reduceat(totals, steps) + 0.5
+    )
+    share = np.repeat(np.minimum(share, 0.5), segment_lengths(steps, len(totals)))
+    return PepCurve(mid_ranks(totals), share / (1 - share))
 
 
 def rising_shares(hits: np.ndarray, totals: np.ndarray) -> np.ndarray:

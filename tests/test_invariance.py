@@ -1,0 +1,75 @@
+"""Results depend on the data alone, never on how the work is divided."""
+
+import shutil
+
+import polars as pl
+import pytest
+from helpers import FRAME_COLUMNS, assert_same_tables
+
+import batchbrew as bb
+from batchbrew.rescoring import training
+
+DIVISIONS = [
+    {"n_partitions": 7},
+    {"n_jobs": 1},
+    {"n_jobs": 2, "n_partitions": 2},
+    {"memory_limit": "4MB"},
+]
+
+
+@pytest.fixture(scope="module")
+def expected(pins):
+    return bb.rescore(pins, n_partitions=1)
+
+
+@pytest.mark.parametrize("options", DIVISIONS, ids=str)
+def test_partitions_workers_and_spilling(options, pins, expected):
+    assert_same_tables(bb.rescore(pins, **options), expected)
+
+
+def test_shuffled_rows_and_files_in_another_place(pins, expected, tmp_path):
+    for pin in pins:
+        header, *lines = pin.read_text().splitlines(keepends=True)
+        (tmp_path / pin.name).write_text(header + "".join(pl.Series(lines).shuffle(1)))
+    assert_same_tables(bb.rescore([tmp_path / pin.name for pin in pins[::-1]]), expected)
+
+
+@pytest.mark.parametrize("options", DIVISIONS, ids=str)
+def test_one_file_with_scattered_spectra(options, cohort, expected, tmp_path):
+    table = cohort.table().sample(fraction=1, shuffle=True, seed=2)
+    cohort.as_pin(table).insert_column(3, table["run"].alias("FileName")).write_csv(
+        tmp_path / "all.pin", separator="\t", quote_style="never"
+    )
+    assert_same_tables(bb.rescore(tmp_path / "all.pin", **options), expected)
+
+
+@pytest.mark.parametrize("options", DIVISIONS, ids=str)
+def test_a_lone_run_and_a_given_score(options, pins):
+    arguments = {"score_col": "feature_0"}
+    names = ("psms", "peptides", "proteins", "run_peptides", "runs")
+    assert_same_tables(
+        bb.evaluate(pins[0], **arguments, **options), bb.evaluate(pins[0], **arguments), names
+    )
+
+
+def test_a_sample_of_a_frame(matches, monkeypatch):
+    monkeypatch.setattr(training, "_FIRST_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(training, "_FEWEST_POSITIVES", 100)
+    shuffled = matches.sample(fraction=1, shuffle=True, seed=3)
+    assert_same_tables(
+        bb.rescore(shuffled, n_partitions=7, **FRAME_COLUMNS), bb.rescore(matches, **FRAME_COLUMNS)
+    )
+
+
+def test_a_file_given_twice_counts_once(pins, expected, tmp_path):
+    (tmp_path / "link.pin").symlink_to(pins[0])
+    assert bb.rescore([*pins, tmp_path / "link.pin"]).summary["n_runs"] == len(pins)
+    assert_same_tables(bb.rescore([*pins, pins[0].parent, pins[0].parent / "*.pin"]), expected)
+
+
+def test_files_of_one_name_are_two_runs(pins, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        shutil.copy(pins[0], tmp_path / folder / "run.pin")
+    counts = bb.rescore(tmp_path).psms.collect()["run"].value_counts()
+    assert dict(counts.rows()) == {"a/run": 1500, "b/run": 1500}

@@ -1,0 +1,73 @@
+import socket
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+from helpers import assert_same_tables
+
+import batchbrew as bb
+from batchbrew.engine.ray_start import connected
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    with connected("local", 2):
+        yield
+
+
+def test_ray_gives_the_tables_that_threads_give(local_ray, pins):
+    assert_same_tables(bb.rescore(pins, ray="local", n_partitions=3), bb.rescore(pins))
+
+
+def test_bad_input_is_reported_from_a_worker(local_ray, pins, tmp_path):
+    (tmp_path / "cut.pin").write_text(pins[0].read_text().rsplit("\tK.", 1)[0])
+    with pytest.raises(bb.InputError, match=r"cut\.pin, line 3001"):
+        bb.rescore(tmp_path / "cut.pin", ray="local")
+
+
+def test_our_ray_listens_on_loopback_and_has_a_private_home(local_ray):
+    family = {process.pid: process for process in psutil.Process().children(recursive=True)}
+    sockets = psutil.net_connections()
+    listening = [c.laddr.ip for c in sockets if c.status == "LISTEN" and c.pid in family]
+    assert listening
+    assert all(address.endswith(("127.0.0.1", "::1")) for address in listening), listening
+    (server,) = (
+        p
+        for p in psutil.process_iter(["name"])
+        if p.pid in family and p.info["name"] == "gcs_server"
+    )
+    assert "batchbrew-ray-" in server.environ()["HOME"]
+
+
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
+    script = """
+        from batchbrew.cli import main
+        from batchbrew.engine import ray_start
+        ray_start._JOIN_SECONDS = 2
+        main()
+    """
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        if listens:
+            silent.listen()
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        command = [
+            "-c",
+            textwrap.dedent(script),
+            "rescore",
+            pins[0],
+            "--out",
+            tmp_path / "out",
+            "--ray",
+            address,
+        ]
+        done = subprocess.run(
+            [sys.executable, *command], capture_output=True, text=True, timeout=60
+        )
+    assert done.returncode == 2
+    assert f"Cannot join Ray at {address}" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "out").exists()
