@@ -1,14 +1,13 @@
 """Options and error handling that the commands share."""
 
-import gc
 import logging
-import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
+from batchbrew.cli.process import tune
 from batchbrew.errors import InputError, JobError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -18,12 +17,7 @@ class JobCommand(click.Command):
     """Ends with one message and status 2 when the user can mend the failure."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        if ctx.params.get("n_jobs") and not ctx.params.get("ray"):
-            os.environ.setdefault(
-                "POLARS_MAX_THREADS", str(min(ctx.params["n_jobs"], os.cpu_count() or 1))
-            )
-        gc.set_threshold(200_000)  # imports make many objects and no garbage
+        tune(None if ctx.params.get("ray") else ctx.params.get("n_jobs"))
         handler = logging.StreamHandler()
         handler.addFilter(self._as_note)
         logger = logging.getLogger("batchbrew")

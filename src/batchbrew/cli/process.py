@@ -1,0 +1,24 @@
+"""Settings for a process that runs one job and exits. A library must not impose them."""
+
+import ctypes
+import gc
+import os
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune(threads: int | None) -> None:
+    """Call this before Polars and NumPy load."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if threads:
+        os.environ.setdefault("POLARS_MAX_THREADS", str(min(threads, os.cpu_count() or 1)))
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    # Both allocators hand large blocks straight back to the system, and faulting the pages in
+    # again takes a fifth of a job's time.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:1500")
+    if sys.platform == "linux":
+        mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+        if mallopt:
+            mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+            mallopt(_M_TRIM_THRESHOLD, 128 << 20)
