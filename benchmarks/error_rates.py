@@ -6,14 +6,10 @@ from itertools import pairwise
 import click
 import numpy as np
 import polars as pl
-from harness import print_table, scratch
+from harness import mean_and_error, print_table, scratch
 
 import batchbrew as bb
 from batchbrew.simulate import Cohort, true_errors, with_truth
-
-
-def mean_and_error(values: list[float]) -> str:
-    return f"{100 * np.mean(values):.2f} ± {100 * np.std(values, ddof=1) / len(values) ** 0.5:.2f}%"
 
 
 @click.command(help=__doc__)

@@ -12,11 +12,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import psutil
 
 import batchbrew
-from batchbrew.simulate import Cohort
+from batchbrew.simulate import Cohort, candidate_table
 
 BATCHBREW = [sys.executable, "-m", "batchbrew"]
 PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
@@ -96,6 +97,21 @@ def write_one_pin(cohort: Cohort, path: Path) -> Path:
             table = cohort.as_pin(cohort.run(number)).with_columns(scans)
             table.write_csv(stream, separator="\t", quote_style="never", include_header=not number)
     return path
+
+
+def write_candidates(millions: int, path: Path) -> Path:
+    """About a million rows at a time, into one Parquet file."""
+    parts = [path.with_suffix(f".{seed}.part") for seed in range(millions)]
+    for seed, part in enumerate(parts):
+        candidate_table(40_000, seed=seed).drop("is_correct").write_parquet(part, compression="lz4")
+    pl.scan_parquet(parts).sink_parquet(path)
+    for part in parts:
+        part.unlink()
+    return path
+
+
+def mean_and_error(shares: Sequence[float]) -> str:
+    return f"{100 * np.mean(shares):.2f} ± {100 * np.std(shares, ddof=1) / len(shares) ** 0.5:.2f}%"
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:

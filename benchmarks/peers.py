@@ -18,6 +18,12 @@ def floor(source: str, target: str) -> None:
     table.select("SpecId", "Label", "ScanNr", "Peptide", "Proteins", *floats).write_parquet(target)
 
 
+def rewrite(source: str, target: str) -> None:
+    import polars as pl
+
+    pl.scan_parquet(source).sink_parquet(target)
+
+
 def ristretto(source: str, target: str) -> None:
     import pandas as pd
     from ristretto import rescore

@@ -9,6 +9,7 @@ from helpers import assert_same_tables
 
 import batchbrew as bb
 from batchbrew.engine.ray_start import connected
+from batchbrew.simulate import candidate_table
 
 
 @pytest.fixture(scope="module")
@@ -19,6 +20,16 @@ def local_ray():
 
 def test_ray_gives_the_tables_that_threads_give(local_ray, pins):
     assert_same_tables(bb.rescore(pins, ray="local", n_partitions=3), bb.rescore(pins))
+
+
+@pytest.mark.parametrize("method", ["cluster", "neighbors"])
+def test_ray_gives_the_sets_that_threads_give(local_ray, method):
+    known, new = candidate_table(1500, seed=1), candidate_table(500, seed=2)
+    job = {"ray": "local", "n_partitions": 3}
+    on_ray = bb.calibrate(known.sample(fraction=1, shuffle=True), method=method, **job).predict(
+        new, **job
+    )
+    assert_same_tables(on_ray, bb.calibrate(known, method=method).predict(new), ["sets", "spectra"])
 
 
 def test_bad_input_is_reported_from_a_worker(local_ray, pins, tmp_path):

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from batchbrew.conformal.api import calibrate as calibrate
+    from batchbrew.conformal.calibration import Calibration as Calibration
+    from batchbrew.conformal.prediction import Prediction as Prediction
     from batchbrew.errors import InputError as InputError
     from batchbrew.errors import JobError as JobError
     from batchbrew.rescoring.api import evaluate as evaluate
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `batchbrew --help` does not wait for Polars.
 _HOMES = {
+    "Calibration": "conformal.calibration",
+    "Prediction": "conformal.prediction",
+    "calibrate": "conformal.api",
     "InputError": "errors",
     "JobError": "errors",
     "Model": "rescoring.model",

@@ -3,13 +3,16 @@
 import click
 
 from batchbrew import __version__
+from batchbrew.cli.calibrate import calibrate
 from batchbrew.cli.demo import demo
 from batchbrew.cli.evaluate import evaluate
+from batchbrew.cli.predict import predict
 from batchbrew.cli.rescore import rescore
 
 
 @click.group(
-    commands=[demo, rescore, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[demo, rescore, evaluate, calibrate, predict],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="batchbrew")
 def main() -> None:

@@ -56,8 +56,20 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def names(_context: click.Context, _option: click.Parameter, text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+def names(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> list[str] | None:
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+
+
+def column_options(**meanings: str) -> Decorator:
+    flags = {f"--{role.replace('_', '-')}-col": meaning for role, meaning in meanings.items()}
+    return options(
+        *(
+            click.option(flag, metavar="COLUMN", help=f"The column with {meaning}.")
+            for flag, meaning in flags.items()
+        )
+    )
 
 
 job_options = options(
@@ -83,4 +95,13 @@ job_options = options(
 )
 seed_option = click.option(
     "--seed", type=int, metavar="N", help="For folds, samples and ties [42]."
+)
+candidate_options = options(
+    column_options(
+        spectrum_id="the spectrum's identifier",
+        candidate_id="the candidate's identifier",
+        is_correct="the truth",
+        run="the run",
+    ),
+    job_options,
 )

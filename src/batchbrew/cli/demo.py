@@ -19,6 +19,7 @@ def demo(out: str | None) -> None:
     """
     with tempfile.TemporaryDirectory() as scratch:
         _rescoring(Path(scratch), out)
+    _candidate_sets(out and f"{out}/molecules")
     if out:
         click.echo(f"\nWritten to {out}")
 
@@ -34,3 +35,25 @@ def _rescoring(scratch: Path, out: str | None) -> None:
     click.echo(f"  {'level':<14}{'discoveries':>12}{'true error':>12}")
     for level, (count, error) in true_errors(result, cohort.table()).items():
         click.echo(f"  {level:<14}{count:>12,}{error:>12.2%}")
+
+
+def _candidate_sets(out: str | None) -> None:
+    from batchbrew.simulate import candidate_table
+
+    known, new = (candidate_table(8000, seed=seed) for seed in (1, 2))
+    click.echo(
+        "\nMolecules: shortlists for 8,000 simulated spectra, to hold the truth 90% of the time\n"
+    )
+    click.echo(f"  {'method':<14}{'mean set':>12}{'coverage':>12}{'hardest tenth':>16}")
+    for method in ("marginal", "cluster"):
+        prediction = batchbrew.calibrate(known, method=method).predict(new, out=out)
+        metrics = prediction.summary["metrics"]
+        click.echo(
+            f"  {method:<14}{metrics['mean_set_size']:>12.2f}{metrics['coverage']:>12.1%}"
+            f"{metrics['groups'][0]['coverage']:>16.1%}"
+        )
+    accepted = prediction.spectra.filter(prediction.spectra["qvalue"] <= 0.1)["top_candidate"]
+    wrong = 1 - accepted.is_in(new.filter("is_correct")["candidate_id"].implode()).mean()
+    click.echo(
+        f"\n  {len(accepted):,} top annotations pass 10% FDR; their true error is {wrong:.1%}."
+    )

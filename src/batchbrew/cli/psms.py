@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from batchbrew.cli.common import job_options, options, seed_option
+from batchbrew.cli.common import column_options, job_options, options, seed_option
 
 psm_options = options(
     click.option(
@@ -23,16 +23,13 @@ psm_options = options(
         is_flag=True,
         help="Keep every match, without competition.",
     ),
-    *(
-        click.option(f"--{name}-col", metavar="COLUMN", help=f"The column with {meaning}.")
-        for name, meaning in {
-            "is-decoy": "the label",
-            "spectrum-id": "the spectrum's identifier",
-            "run": "the run",
-            "peptidoform": "the modified peptide",
-            "peptide": "the bare sequence",
-            "protein": "the proteins",
-        }.items()
+    column_options(
+        is_decoy="the label",
+        spectrum_id="the spectrum's identifier",
+        run="the run",
+        peptidoform="the modified peptide",
+        peptide="the bare sequence",
+        protein="the proteins",
     ),
     seed_option,
     job_options,

@@ -11,7 +11,12 @@ from batchbrew.cli.psms import print_summary, psm_options
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--model", metavar="svm|lda", help="What to learn [svm].")
 @click.option(
-    "--features", "feature_cols", callback=names, metavar="COLUMN,...", help="[all numeric columns]"
+    "--features",
+    "feature_cols",
+    callback=names,
+    multiple=True,
+    metavar="COLUMN,...",
+    help="[all numeric columns]",
 )
 @click.option("--folds", "n_folds", type=int, metavar="N", help="Cross-validation folds [3].")
 @click.option("--train-fdr", type=float, metavar="Q", help="The FDR that picks positives [0.01].")

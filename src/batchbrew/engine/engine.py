@@ -23,7 +23,7 @@ class Engine:
     progress: bool = False
 
     def map(
-        self, label: str, stage: Callable[..., R], items: Sequence[Any], **shared: Any
+        self, label: str, stage: Callable[..., R], items: Sequence[Any], /, **shared: Any
     ) -> list[R]:
         """Call `stage(item, store, **shared)` for each item. Results keep the items' order."""
         results: list[Any] = [None] * len(items)

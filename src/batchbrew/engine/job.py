@@ -2,6 +2,7 @@
 
 import atexit
 import hashlib
+import logging
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ from batchbrew.formats.output import OutputFolder
 from batchbrew.formats.paths import PathLike, as_path, remove_folder
 from batchbrew.formats.sources import Source
 from batchbrew.formats.tables import FORMATS, scan_table
+
+logger = logging.getLogger("batchbrew")
 
 
 class JobOptions(TypedDict, total=False):
@@ -49,6 +52,8 @@ class Job:
         files: Mapping[str, bytes],
     ) -> dict[str, pl.LazyFrame]:
         """Publish the result, if there is a folder for it, and return its tables."""
+        for note in summary["notes"]:
+            logger.warning("%s", note)
         pieces = {
             name: [part.piece for part in parts if part.piece.rows] or [parts[0].piece]
             for name, parts in tables.items()

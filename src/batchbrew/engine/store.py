@@ -77,7 +77,7 @@ class TablePart:
 def read_all(pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
     pieces = list(pieces)
     filled = [piece for piece in pieces if piece.rows] or pieces[:1]
-    return pl.concat([piece.read(columns) for piece in filled], how="diagonal")
+    return pl.concat([piece.read(columns) for piece in filled], how="diagonal_relaxed")
 
 
 def frame_bytes(frame: pl.DataFrame) -> int:

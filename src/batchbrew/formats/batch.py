@@ -32,6 +32,8 @@ class Header:
     kind: str = "table"
     directions: Mapping[str, float] = field(default_factory=dict)
     """A PIN's DefaultDirection."""
+    integers: tuple[str, ...] = ()
+    """The columns that are stored as integers."""
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column: as spelled or, failing that, as people vary it."""
@@ -114,23 +116,23 @@ class Batch:
     def filled(self, column: str, meaning: str) -> pl.Series:
         """A text column in which every row must have a value."""
         values = self.frame[column]
-        is_empty = (values == "").fill_null(True)
+        is_empty = (values == "").fill_null(True) if values.dtype == pl.String else values.is_null()
         self.refuse(is_empty, column, f"where {meaning} should be. Fill it in or remove the row.")
         return values
 
-    def flags(self, column: str, meanings: Mapping[str, bool]) -> pl.Series:
+    def flags(
+        self, column: str, meanings: Mapping[str, bool], may_be_empty: bool = False
+    ) -> pl.Series:
         """A column of words or numbers that each mean true or false."""
-        values = self.frame[column]
-        if values.dtype == pl.Boolean:
-            flags = values
-        else:
+        flags = values = self.frame[column]
+        problem = f"is not a known label. Use {listing(meanings)}."
+        if values.dtype != pl.Boolean:
             spelled = {text: _spelling(text) for text in values.unique().drop_nulls()}
-            true = [text for text, word in spelled.items() if meanings.get(word)]
-            unknown = [text for text, word in spelled.items() if word not in meanings]
-            flags = values.is_in(true)
-            if unknown:
-                flags = flags.set(values.is_in(unknown).fill_null(False), None)
-        self.refuse(flags.is_null(), column, f"is not a known label. Use {listing(meanings)}.")
+            if unknown := [text for text, word in spelled.items() if word not in meanings]:
+                self.refuse(values.is_in(unknown), column, problem)
+            flags = values.is_in([text for text, word in spelled.items() if meanings[word]])
+        if not may_be_empty:
+            self.refuse(flags.is_null(), column, problem)
         return flags
 
 

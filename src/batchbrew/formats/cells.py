@@ -35,7 +35,7 @@ def typed(batch: Batch, dtypes: Dtypes, comma_is_decimal: bool = False) -> Batch
 
 def _convert(batch: Batch, name: str, dtype: pl.DataType, comma_is_decimal: bool) -> pl.Series:
     values = batch.frame[name]
-    if dtype.is_float() and (values.dtype.is_numeric() or values.dtype == pl.Boolean):
+    if dtype.is_numeric() and (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         return values.cast(dtype)
     if values.dtype == pl.List and dtype == pl.String:
         return values.cast(pl.List(pl.String)).list.join(LIST_SEPARATOR)

@@ -3,10 +3,14 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
+
+import numpy as np
 
 from batchbrew import __version__
 from batchbrew.errors import InputError, require
+
+T = TypeVar("T")
 
 
 def stamped(kind: str, version: int, content: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +27,17 @@ def encode(document: Mapping[str, Any], indent: int | None = 2) -> bytes:
         document, indent=indent, allow_nan=False, default=lambda array: array.tolist()
     )
     return f"{text}\n".encode()
+
+
+def restore(cls: type[T], content: Mapping[str, Any]) -> T:
+    """Undo `asdict` for a flat dataclass: lists become arrays or tuples, as annotated."""
+    arrays = {name for name, hint in get_type_hints(cls).items() if hint is np.ndarray}
+    sequences = {
+        name: np.array(v, float) if name in arrays else tuple(v)
+        for name, v in content.items()
+        if isinstance(v, list)
+    }
+    return cls(**{**content, **sequences})
 
 
 def load(path: Path, kind: str, newest_version: int) -> dict[str, Any]:

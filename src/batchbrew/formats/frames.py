@@ -31,10 +31,18 @@ def frame_header(frame: Frame) -> Header:
         require(len(set(names)) == len(names), "The table has two columns of one name. Rename one.")
         kinds = zip(names, frame.dtypes, strict=True)
         numeric = [name for name, dtype in kinds if dtype.kind in "iuf"]
+        integers = tuple(str(name) for name, dtype in frame.dtypes.items() if dtype.kind == "i")
     else:
         names = frame.columns
         numeric = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
-    return Header("The table", tuple(names), tuple(numeric), "frame")
+        integers = integer_columns(frame)
+    return Header("The table", tuple(names), tuple(numeric), "frame", integers=integers)
+
+
+def integer_columns(frame: pl.DataFrame) -> tuple[str, ...]:
+    """Those that fit in Int64."""
+    types = frame.schema.items()
+    return tuple(name for name, t in types if t.is_integer() and t not in (pl.UInt64, pl.Int128))
 
 
 def to_polars(frame: Frame, columns: Iterable[str]) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import polars as pl
 from batchbrew.errors import InputError
 from batchbrew.formats.batch import ROW, Batch, Dtypes, Header, Origin
 from batchbrew.formats.cells import mostly_numbers, typed
+from batchbrew.formats.frames import integer_columns
 from batchbrew.formats.paths import is_local
 from batchbrew.formats.sources import Source, Span
 
@@ -41,7 +42,9 @@ def describe(source: Source, table: pl.LazyFrame) -> Header:
         if column.dtype.is_numeric()
         or (column.dtype == pl.String and column.count() and mostly_numbers(column))
     ]
-    return Header(str(source.path), tuple(preview.columns), tuple(numeric))
+    return Header(
+        str(source.path), tuple(preview.columns), tuple(numeric), integers=integer_columns(preview)
+    )
 
 
 def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> Iterator[Batch]:

@@ -1,6 +1,5 @@
 """A rescoring job from end to end: read, train, score, count, write."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -22,8 +21,6 @@ from batchbrew.rescoring.settings import REPORTED_FDR, Settings
 from batchbrew.rescoring.tables import Tables
 from batchbrew.rescoring.tally import Tally
 from batchbrew.rescoring.training import train
-
-logger = logging.getLogger("batchbrew")
 
 LEVELS = ("psms", "peptidoforms", "peptides", "proteins")
 OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", models.FILE_NAME)
@@ -75,8 +72,6 @@ def run(
         files[models.FILE_NAME] = model.encode()
 
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
-    for note in notes:
-        logger.warning(note)
     summary = _summary(data, settings, tables, model, notes)
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
 

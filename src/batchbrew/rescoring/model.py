@@ -11,6 +11,7 @@ from batchbrew.formats.psms import feature_column
 from batchbrew.rescoring.competition import leading_peptides
 from batchbrew.rescoring.ingest import is_charge_indicator
 from batchbrew.stats.hashing import seeded
+from batchbrew.stats.linear import weighted_sum
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.json"
@@ -110,16 +111,6 @@ def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarra
         values = matches.get_column(feature_column(name), default=None)
         columns[place] = np.nan if values is None else values.to_numpy()
     return columns
-
-
-def weighted_sum(columns: np.ndarray, weights: np.ndarray, start: float = 0.0) -> np.ndarray:
-    """Column by column, since a BLAS product would change with the number of rows."""
-    total = np.full(columns.shape[1], start)
-    term = np.empty_like(total)
-    for values, weight in zip(columns, weights, strict=True):
-        if weight:
-            total += np.multiply(values, weight, out=term, dtype=float)
-    return total
 
 
 def fold_of(leading_peptide_keys: np.ndarray, seed: int, n_folds: int) -> np.ndarray:

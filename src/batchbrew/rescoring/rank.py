@@ -22,8 +22,8 @@ from batchbrew.formats.frames import (
     to_polars,
 )
 from batchbrew.rescoring.learning import standardise
-from batchbrew.rescoring.model import weighted_sum
 from batchbrew.stats.hashing import combine, hash_text, seeded
+from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import segment_lengths, segment_starts
 
 

@@ -12,9 +12,10 @@ from batchbrew.formats.psms import feature_column, split_features
 from batchbrew.rescoring.competition import leading_peptides, with_spectra
 from batchbrew.rescoring.ingest import Input
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
-from batchbrew.rescoring.model import Fills, Model, feature_columns, fold_of, weighted_sum
+from batchbrew.rescoring.model import Fills, Model, feature_columns, fold_of
 from batchbrew.rescoring.settings import Training
 from batchbrew.stats.hashing import seeded, uniform
+from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import all_distinct
 
 _FIRST_SAMPLE_ROWS = 100_000

@@ -37,7 +37,8 @@ def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 
 
 def hash_text(text: pl.Series) -> np.ndarray:
-    """Hash the UTF-8 bytes of each string. Null counts as empty."""
+    """Hash the UTF-8 bytes of each value as text. Null counts as empty."""
+    text = text if text.dtype == pl.String else text.cast(pl.String)
     text = text.fill_null("") if text.has_nulls() else text
     hashes = np.empty(len(text), np.uint64)
     for start in range(0, len(text), _BLOCK_ROWS):

@@ -1,5 +1,7 @@
 """Linear classifiers on standardised features. The last column of `features` holds ones."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 _MAX_NEWTON_STEPS = 60
@@ -52,3 +54,15 @@ def fit_lda(features: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) 
     centred = [rows - mean for rows, mean in zip(classes, means, strict=True)]
     within = sum(rows.T @ rows for rows in centred) / len(features)
     return np.linalg.solve(within + ridge * np.eye(features.shape[1]), means[0] - means[1])
+
+
+def weighted_sum(
+    columns: Sequence[np.ndarray] | np.ndarray, weights: Iterable[float], start: float = 0.0
+) -> np.ndarray:
+    """Column by column, since a BLAS product would change with the number of rows."""
+    total = np.full(columns[0].shape, start)
+    term = np.empty_like(total)
+    for values, weight in zip(columns, weights, strict=True):
+        if weight:
+            total += np.multiply(values, weight, out=term, dtype=float)
+    return total

@@ -1,0 +1,1 @@
+"""Ranked candidates to shortlists that hold the truth with a chosen probability."""

@@ -1,0 +1,63 @@
+"""All that a calibration has learned, and its stored form."""
+
+from dataclasses import asdict, dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.groups import Axis, Groups
+from batchbrew.conformal.scorer import Scorer
+from batchbrew.conformal.settings import Settings
+from batchbrew.conformal.thresholds import Threshold
+from batchbrew.errors import InputError
+from batchbrew.formats import documents
+
+FORMAT_VERSION = 1
+DOCUMENT, SPECTRA = FILES = ("calibration.json", "calibration.parquet")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    settings: Settings
+    evidence: tuple[str, ...]
+    scorer: Scorer
+    groups: Groups
+    """With `cluster` each has its own threshold. Otherwise they only break down the metrics."""
+    thresholds: tuple[Threshold, ...]
+    ids_are_positions: bool
+    spectra: pl.DataFrame
+    """One row per calibration spectrum, in the order of a seeded hash."""
+
+    def encode(self) -> dict[str, bytes]:
+        content = {
+            "settings": asdict(self.settings),
+            "evidence": self.evidence,
+            "scorer": asdict(self.scorer),
+            "groups": asdict(self.groups),
+            "thresholds": list(map(asdict, self.thresholds)),
+            "ids_are_positions": self.ids_are_positions,
+        }
+        self.spectra.write_parquet(table := BytesIO())
+        document = documents.stamped("calibration", FORMAT_VERSION, content)
+        return {DOCUMENT: documents.encode(document, None), SPECTRA: table.getvalue()}
+
+    @classmethod
+    def load(cls, folder: Path) -> "Fitted":
+        document = documents.load(folder / DOCUMENT, "calibration", FORMAT_VERSION)
+        try:
+            axes = [documents.restore(Axis, axis) for axis in document["groups"]["axes"]]
+            return cls(
+                documents.restore(Settings, document["settings"]),
+                tuple(document["evidence"]),
+                documents.restore(Scorer, document["scorer"]),
+                Groups(tuple(axes), np.array(document["groups"]["centres"])),
+                tuple(Threshold(**threshold) for threshold in document["thresholds"]),
+                document["ids_are_positions"],
+                pl.read_parquet((folder / SPECTRA).read_bytes()),
+            )
+        except (KeyError, TypeError, OSError, pl.exceptions.PolarsError) as error:
+            raise InputError(
+                f"The calibration in {folder} is damaged: {error!r}. Calibrate again."
+            ) from None

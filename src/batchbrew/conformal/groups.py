@@ -1,0 +1,116 @@
+"""Spectra as points in the space of the conditioning variables, and clusters of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from batchbrew.formats.candidates import variable_column
+from batchbrew.stats.hashing import uniform
+
+_MOST_GROUPS = 10
+_MOST_CATEGORIES = 50
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A number becomes its rank among the reference values. A category gets a dimension."""
+
+    name: str
+    reference: np.ndarray
+    categories: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, name: str, spectra: pl.DataFrame, most_values: int | None = None) -> "Axis":
+        values = spectra[variable_column(name)].alias("value")
+        if values.dtype == pl.String:
+            counts = (
+                values.drop_nulls().value_counts().sort("count", "value", descending=[True, False])
+            )
+            return cls(name, np.zeros(0), tuple(counts["value"].head(_MOST_CATEGORIES)))
+        numbers = values.cast(pl.Float64).to_numpy()
+        reference = np.sort(numbers[np.isfinite(numbers)])
+        if most_values and len(reference) > most_values:
+            reference = reference[
+                ((np.arange(most_values) + 0.5) * len(reference) / most_values).astype(int)
+            ]
+        return cls(name, reference)
+
+    def coordinates(
+        self, spectra: pl.DataFrame, within_ties: np.ndarray | float = 0.5
+    ) -> np.ndarray:
+        values = spectra[variable_column(self.name)]
+        if self.categories is not None:
+            places = values.cast(pl.String).replace_strict(
+                self.categories, range(len(self.categories)), default=-1
+            )
+            return (
+                places.fill_null(-1).to_numpy()[:, None] == np.arange(len(self.categories))
+            ).astype(float)
+        numbers = np.nan_to_num(values.cast(pl.Float64).to_numpy(), nan=-np.inf)
+        low, high = (np.searchsorted(self.reference, numbers, side) for side in ("left", "right"))
+        return ((low + within_ties * (high - low)) / max(len(self.reference), 1))[:, None]
+
+
+def points(
+    axes: Sequence[Axis], spectra: pl.DataFrame, jitter_seed: int | None = None
+) -> np.ndarray:
+    """With a seed, tied values are spread at random over their ranks."""
+    if jitter_seed is None:
+        return np.hstack([axis.coordinates(spectra) for axis in axes])
+    keys = spectra["key"].to_numpy()
+    draws = [uniform(keys, jitter_seed, f"jitter {axis.name}") for axis in axes]
+    spread = [axis.coordinates(spectra, draw) for axis, draw in zip(axes, draws, strict=True)]
+    return np.hstack([*spread, 1e-9 * draws[0][:, None]])  # equal categories must differ too
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Each spectrum belongs to its nearest centre."""
+
+    axes: tuple[Axis, ...]
+    centres: np.ndarray
+
+    def assign(self, spectra: pl.DataFrame) -> np.ndarray:
+        return _nearest(points(self.axes, spectra), self.centres)
+
+
+def _nearest(places: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    return np.argmin([((places - centre) ** 2).sum(axis=1) for centre in centres], axis=0)
+
+
+def find_groups(
+    variables: Sequence[str],
+    tuning: pl.DataFrame,
+    calibration: pl.DataFrame,
+    smallest: float,
+    seed: int,
+) -> Groups:
+    """As many groups, drawn from `tuning`, as leave `smallest` calibration molecules in each."""
+    axes = tuple(Axis.of(name, tuning, most_values=1000) for name in variables)
+    drawn_from, to_fill = points(axes, tuning), points(axes, calibration)
+    molecules = calibration["molecule"]
+    is_categorical = len(axes) == 1 and axes[0].categories is not None
+    most = drawn_from.shape[1] + 1 if is_categorical else _MOST_GROUPS
+    for count in range(min(most, int(molecules.n_unique() // smallest)), 1, -1):
+        if is_categorical:  # the commonest categories, and one group for the rest
+            centres = np.eye(count, drawn_from.shape[1]) * (np.arange(count) < count - 1)[:, None]
+        elif drawn_from.shape[1] == 1:
+            centres = (np.arange(count)[:, None] + 0.5) / count
+        else:
+            centres = _k_means(drawn_from, count, seed)
+        members = pl.DataFrame({"group": _nearest(to_fill, centres), "molecule": molecules})
+        sizes = members.group_by("group").agg(pl.col("molecule").n_unique()).sort("group")
+        if sizes["molecule"].to_numpy().min() >= smallest:
+            return Groups(axes, centres[sizes["group"].to_numpy()])
+    return Groups(axes, np.zeros((1, drawn_from.shape[1])))
+
+
+def _k_means(places: np.ndarray, count: int, seed: int) -> np.ndarray:
+    from sklearn.cluster import KMeans
+    from threadpoolctl import threadpool_limits
+
+    count = min(count, len(np.unique(places, axis=0)))
+    with threadpool_limits(1, "openmp"):  # its sums change with the number of threads
+        return KMeans(count, n_init=3, random_state=seed % 2**32).fit(places).cluster_centers_

@@ -1,0 +1,238 @@
+"""Run a stage on whole candidate lists, wherever their rows lie in the input.
+
+Most tables keep each list together. Those are processed as they are read, apart from the list at
+either end of a batch. The guess is then checked, and only if it fails are the rows shuffled.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.lists import Lists, array_lists
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.partitions import by_bucket, frame_tasks, reading_tasks
+from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes, read_all
+from batchbrew.errors import listing, require
+from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
+from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
+from batchbrew.formats.reader import FrameSpan, bundles, read
+from batchbrew.formats.sources import Source, Span, find_sources
+from batchbrew.stats.segments import all_distinct, segment_starts
+
+R = TypeVar("R")
+_KEY_BUCKETS = 16
+
+
+@dataclass
+class Candidates:
+    """Files, a frame or an array, as the caller gave them."""
+
+    given: Any
+    labels: np.ndarray | None = None
+    sources: list[Source] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, given: Any, labels: Any = None) -> "Candidates":
+        is_nested_list = isinstance(given, list) and given and isinstance(given[0], list | tuple)
+        if not (isinstance(given, np.ndarray) or is_nested_list):
+            require(labels is None, "labels go with an array. A table has the column is_correct.")
+            return cls(given, sources=[] if is_frame(given) else find_sources(given))
+        values = np.ascontiguousarray(given)
+        require(
+            values.ndim == 2 and values.size,
+            "The array must be spectra × candidates, and not empty.",
+        )
+        values = values if values.dtype.kind == "f" else values.astype(float)
+        return cls(
+            values, None if labels is None else _checked_labels(np.asarray(labels), values.shape)
+        )
+
+    @property
+    def is_array(self) -> bool:
+        return isinstance(self.given, np.ndarray)
+
+    def array_parts(self, engine: Engine, salt: int) -> list[Lists]:
+        n_parts = max(engine.buckets_for(self.given.nbytes), engine.executor.workers)
+        step = -(-len(self.given) // n_parts)
+        labels = self.labels
+        return [
+            array_lists(
+                self.given[at : at + step],
+                None if labels is None else labels[at : at + step],
+                at,
+                salt,
+            )
+            for at in range(0, len(self.given), step)
+        ]
+
+    def map(
+        self,
+        engine: Engine,
+        label: str,
+        columns: CandidateColumns,
+        stage: Callable[..., R],
+        **shared: Any,
+    ) -> tuple[list[R], CandidateLayout]:
+        """Call `stage(rows, store, **shared)` on canonical rows that hold whole lists."""
+        # Text files have no types, so their identifiers are text.
+        columns = replace(
+            columns, keeps_integers=all(s.extension == "parquet" for s in self.sources)
+        )
+        tasks: Sequence[Sequence[Span | FrameSpan]] = reading_tasks(engine, self.sources)
+        if not self.sources:
+            frame = collected(self.given)
+            header = frame_header(frame)
+            tasks = frame_tasks(engine, header, to_polars(frame, columns.resolve(header).dtypes))
+        reading = {"columns": columns, "block": engine.budget.block_bytes}
+        streamed = engine.map(label, _stream, tasks, stage=stage, shared=shared, **reading)
+        results = [result for part in streamed for result in part.results]
+        layout = _common_layout(
+            [layout for part in streamed for layout in part.layouts], self.sources
+        )
+        if all(part.keys for part in streamed):
+            inboxes = by_bucket((part.keys for part in streamed if part.keys), _KEY_BUCKETS)
+            if all(engine.map("Checking", _lists_were_whole, inboxes)):
+                edges = [piece for part in streamed for piece in part.edges]
+                return results + self._shuffled(engine, label, edges, stage, shared), layout
+        parsed = engine.map("Reading", _parse, tasks, full=engine.budget.partition_bytes, **reading)
+        layout = _common_layout(
+            [layout for _, layouts in parsed for layout in layouts], self.sources
+        )
+        return self._shuffled(
+            engine, label, [p for pieces, _ in parsed for p in pieces], stage, shared
+        ), layout
+
+    @staticmethod
+    def _shuffled(
+        engine: Engine,
+        label: str,
+        pieces: list[Piece],
+        stage: Callable[..., R],
+        shared: dict[str, Any],
+    ) -> list[R]:
+        n_buckets = engine.buckets_for(2 * sum(piece.size for piece in pieces))
+        inboxes = [pieces]
+        if n_buckets > 1:
+            inboxes = by_bucket(
+                engine.map("Partitioning", _split, pieces, n_buckets=n_buckets), n_buckets
+            )
+            engine.store.release(pieces)
+        results = engine.map(
+            label, stage, [box for box in inboxes if any(p.rows for p in box)], **shared
+        )
+        engine.store.release(piece for inbox in inboxes for piece in inbox)
+        return results
+
+
+def _checked_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if labels.shape == shape:
+        return labels.astype(bool)
+    require(
+        labels.shape == shape[:1]
+        and labels.dtype.kind in "iuf"
+        and np.isin(labels, np.arange(-1, shape[1])).all(),
+        f"labels must give each of the {shape[0]} rows its true column, from 0 to {shape[1] - 1}, "
+        "or -1 if the truth is not listed.",
+    )
+    return labels.astype(np.int64)
+
+
+def _common_layout(
+    layouts: Sequence[CandidateLayout], sources: Sequence[Source]
+) -> CandidateLayout:
+    where = listing((str(source.path) for source in sources), 3) or "The table"
+    require(layouts, f"{where}: there are no candidates to read.")
+
+    def shape(layout: CandidateLayout) -> set[str]:
+        typed = {**layout.roles, **layout.evidence, **layout.variables}
+        return {f"{name} ({layout.dtypes[column]})" for name, column in typed.items()}
+
+    for layout in layouts:
+        require(
+            shape(layout) == shape(layouts[0]),
+            f"{layouts[0].where} and {layout.where} differ in the columns "
+            f"{listing(sorted(shape(layout) ^ shape(layouts[0])))}. Give all files the same columns.",
+        )
+    return layouts[0]
+
+
+@dataclass
+class Streamed(Generic[R]):
+    results: list[R] = field(default_factory=list)
+    edges: list[Piece] = field(default_factory=list)
+    layouts: list[CandidateLayout] = field(default_factory=list)
+    keys: Scattered | None = None
+    """Every spectrum seen, and whether it was taken as whole. None if that was seen to be wrong."""
+
+
+def _frames(
+    spans: Sequence[Span | FrameSpan],
+    columns: CandidateColumns,
+    block: int,
+    layouts: list[CandidateLayout],
+) -> Iterator[pl.DataFrame]:
+    for layout, batch in read(spans, columns, block):
+        if batch.frame.height:
+            layouts += [] if layout in layouts else [layout]
+            yield canonical_candidates(batch, layout)
+
+
+def _stream(
+    spans: Sequence[Span | FrameSpan],
+    store: Store,
+    columns: CandidateColumns,
+    block: int,
+    stage: Callable[..., R],
+    shared: dict[str, Any],
+) -> Streamed[R]:
+    streamed = Streamed[R]()
+    seen = [pl.DataFrame(schema={"key": pl.UInt64, "is_whole": pl.Boolean})]
+    edges = []
+    for frame in _frames(spans, columns, block, streamed.layouts):
+        keys = frame["spectrum_key"].to_numpy()
+        starts = segment_starts(keys)
+        if not all_distinct(keys[starts]):
+            return streamed
+        is_whole = np.zeros(len(starts), bool)
+        is_whole[1:-1] = True
+        seen.append(pl.DataFrame({"key": keys[starts], "is_whole": is_whole}))
+        if is_whole.any():
+            streamed.results.append(stage(frame[starts[1] : starts[-1]], store, **shared))
+            frame = frame[np.r_[: starts[1], starts[-1] : len(keys)]]
+        edges.append(
+            pl.read_ipc(frame.write_ipc(None).getvalue())
+        )  # lets go of the batch's strings
+    streamed.edges += [store.put(pl.concat(edges, how="diagonal_relaxed"))] if edges else []
+    table = pl.concat(seen)
+    streamed.keys = store.scatter(table, table["key"].to_numpy() % _KEY_BUCKETS, _KEY_BUCKETS)
+    return streamed
+
+
+def _lists_were_whole(inbox: Sequence[Piece], store: Store) -> bool:
+    seen = read_all(inbox)
+    return not (seen["key"].is_duplicated() & seen["is_whole"]).any()
+
+
+def _parse(
+    spans: Sequence[Span | FrameSpan],
+    store: Store,
+    columns: CandidateColumns,
+    block: int,
+    full: int,
+) -> tuple[list[Piece], list[CandidateLayout]]:
+    layouts: list[CandidateLayout] = []
+    frames = bundles(_frames(spans, columns, block, layouts), frame_bytes, full)
+    return [store.put(pl.concat(some, how="diagonal_relaxed")) for some in frames], layouts
+
+
+def _split(piece: Piece, store: Store, n_buckets: int) -> Scattered:
+    frame = piece.read()
+    return store.scatter(frame, frame["spectrum_key"].to_numpy() % n_buckets, n_buckets)
+
+
+def keep(rows: pl.DataFrame | Sequence[Piece], store: Store) -> list[Piece]:
+    """The stage for a job that needs several passes."""
+    return [store.put(rows if isinstance(rows, pl.DataFrame) else read_all(rows))]

@@ -1,0 +1,109 @@
+"""Tables of candidates per spectrum to the canonical schema.
+
+Canonical columns: `spectrum_id`, `candidate_id`, their hashes `spectrum_key` and `candidate_key`,
+one column per piece of evidence and, where the table has them, `run`, `is_correct`, `molecule`,
+`smiles` and the variables to condition on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from batchbrew.formats.batch import TRUTH_VALUES, Batch, Dtypes, Header, plain_name
+from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
+
+PROBABILITY = "probability"
+_OPTIONAL = ("run", "is_correct", "molecule")
+_KNOWN = ("spectrum_id", "candidate_id", "score", PROBABILITY, "precursor_mz", "smiles", *_OPTIONAL)
+
+
+def evidence_column(name: str) -> str:
+    return f"evidence:{name}"
+
+
+def variable_column(name: str) -> str:
+    return f"variable:{name}"
+
+
+@dataclass(frozen=True)
+class CandidateLayout:
+    where: str
+    roles: Mapping[str, str]
+    evidence: Mapping[str, str]
+    variables: Mapping[str, str]
+    dtypes: Dtypes
+
+
+@dataclass(frozen=True)
+class CandidateColumns:
+    evidence: tuple[str, ...] | None
+    """None takes `probability`, or else `score` and every `evidence_*`."""
+    variables: Mapping[str, bool | None]
+    """Columns to condition on, and whether each is numeric, where that is known."""
+    required: tuple[str, ...]
+    remedy: str
+    named: Mapping[str, str] = field(default_factory=dict)
+    keeps_integers: bool = False
+
+    @property
+    def known(self) -> frozenset[str]:
+        return frozenset(map(plain_name, (*_KNOWN, *self.named.values(), *(self.evidence or ()))))
+
+    def resolve(self, header: Header) -> CandidateLayout:
+        roles = {}
+        for role in ("spectrum_id", "candidate_id", *self.required, *self.named):
+            remedy = f"Name the right one with {role}_col." if role != "smiles" else self.remedy
+            roles[role] = header.need(remedy, self.named.get(role, role))
+        roles = {role: column for role in _OPTIONAL if (column := header.find(role))} | roles
+        evidence = {
+            name: header.need(self.remedy, name) for name in self.evidence or self._usual(header)
+        }
+        variables = {name: header.need(self.remedy, name) for name in self.variables}
+        if column := header.find("precursor_mz"):
+            variables["precursor_mz"] = column
+        dtypes: dict[str, pl.DataType] = dict.fromkeys(roles.values(), pl.String())
+        if self.keeps_integers:
+            dtypes |= {column: pl.Int64() for column in dtypes if column in header.integers}
+        if "is_correct" in roles:
+            dtypes[roles["is_correct"]] = pl.Boolean()
+        for name, column in variables.items():
+            is_numeric = self.variables.get(name, True)
+            is_numeric = column in header.numeric if is_numeric is None else is_numeric
+            dtypes.setdefault(column, pl.Float64() if is_numeric else pl.String())
+        dtypes |= dict.fromkeys(evidence.values(), pl.Float64())
+        return CandidateLayout(header.where, roles, evidence, variables, dtypes)
+
+    @staticmethod
+    def _usual(header: Header) -> list[str]:
+        if header.find(PROBABILITY):
+            return [PROBABILITY]
+        extra = sorted(name for c in header.columns if (name := c.lower()).startswith("evidence_"))
+        return extra if extra and not header.find("score") else ["score", *extra]
+
+
+def canonical_candidates(batch: Batch, layout: CandidateLayout) -> pl.DataFrame:
+    frame, roles = batch.frame, layout.roles
+    columns: dict[str, pl.Series | np.ndarray] = {}
+    keys = np.zeros(frame.height, np.uint64)
+    for role in ("run", "spectrum_id"):
+        if role in roles:
+            columns[role] = ids = batch.filled(roles[role], f"the {role}")
+            keys = combine(keys, hash_repetitive_text(ids))
+    columns["candidate_id"] = ids = batch.filled(
+        roles["candidate_id"], "the candidate's identifier"
+    )
+    columns |= {"spectrum_key": keys, "candidate_key": hash_text(ids)}
+    if "is_correct" in roles:
+        columns["is_correct"] = batch.flags(roles["is_correct"], TRUTH_VALUES, may_be_empty=True)
+    columns |= {role: frame[roles[role]] for role in ("molecule", "smiles") if role in roles}
+    for name, column in layout.evidence.items():
+        values = columns[evidence_column(name)] = frame[column]
+        is_missing = ~values.is_finite().fill_null(False)
+        batch.refuse(is_missing, column, "is no score. Fill it in or remove the candidate.")
+        if list(layout.evidence) == [PROBABILITY]:
+            problem = "is not between 0 and 1. If these are scores, name the column `score`."
+            batch.refuse((values < 0) | (values > 1 + 1e-6), column, problem)
+    columns |= {variable_column(name): frame[column] for name, column in layout.variables.items()}
+    return pl.DataFrame(columns)

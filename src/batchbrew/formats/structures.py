@@ -1,0 +1,55 @@
+"""SMILES to molecules and fingerprints, with RDKit from the extra `molecules`."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from batchbrew.errors import InputError
+
+FINGERPRINT_BITS = 4096
+
+
+@cache
+def rdkit(module: str = "Chem") -> Any:
+    try:
+        import_module("rdkit.RDLogger").DisableLog("rdApp.*")
+    except ImportError:
+        raise InputError(
+            'This needs RDKit. Install the extra in the checkout: pip install ".[molecules]"'
+        ) from None
+    return import_module(f"rdkit.{module}")
+
+
+@cache
+def _morgan() -> Any:
+    return rdkit("Chem.rdFingerprintGenerator").GetMorganGenerator(
+        radius=2, fpSize=FINGERPRINT_BITS
+    )
+
+
+def parse_smiles(smiles: str | None) -> Any:
+    """The molecule, or None. Of a salt, the largest part."""
+    chem = rdkit()
+    molecule = chem.MolFromSmiles(smiles) if smiles else None
+    if molecule is not None and "." in (smiles or ""):
+        parts = chem.GetMolFrags(molecule, asMols=True)
+        largest = max(parts, key=lambda part: (part.GetNumHeavyAtoms(), chem.MolToSmiles(part)))
+        return rdkit("Chem.MolStandardize.rdMolStandardize").Uncharger().uncharge(largest)
+    return molecule
+
+
+def fingerprint_bits(molecule: Any) -> np.ndarray:
+    """The set bits of the Morgan fingerprint of radius 2."""
+    return np.array(_morgan().GetFingerprint(molecule).GetOnBits(), np.uint16)
+
+
+def tanimoto(fingerprints: list[np.ndarray]) -> np.ndarray:
+    """All pairwise similarities."""
+    sizes = np.array([len(bits) for bits in fingerprints])
+    used, columns = np.unique(np.concatenate(fingerprints), return_inverse=True)
+    dense = np.zeros((len(sizes), len(used)), np.float32)
+    dense[np.repeat(np.arange(len(sizes)), sizes), columns] = 1
+    shared = dense @ dense.T
+    return shared / np.maximum(sizes[:, None] + sizes - shared, 1)

@@ -1,0 +1,62 @@
+"""Order statistics with finite-sample guarantees, and rank statistics."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def conformal_rank(n: int, alpha: float, probability: float | None = None) -> int:
+    """Which of n scores, counting from the smallest, is the threshold. Above n, none will do.
+
+    With `probability`, coverage holds for that share of calibration sets (Vovk 2012), and not
+    only on average.
+    """
+    rank = math.ceil((n + 1) * (1 - Fraction(str(alpha))))  # floats would misplace exact products
+    if probability is None or not n:
+        return rank
+    from scipy.stats import binom
+
+    return max(rank, int(binom.ppf(probability, n, 1 - alpha)) + 1)
+
+
+def fewest_scores(alpha: float, probability: float | None = None) -> int:
+    """The least n that gives a finite threshold."""
+    fewest = math.ceil(1 / Fraction(str(alpha))) - 1
+    if probability is None:
+        return fewest
+    return max(fewest, math.ceil(math.log(1 - probability) / math.log(1 - alpha)))
+
+
+def kth_smallest(scores: np.ndarray, rank: int) -> np.ndarray:
+    """Along the last axis. Infinite if there are too few."""
+    if rank > scores.shape[-1]:
+        return np.full(scores.shape[:-1], np.inf)
+    return np.partition(scores, rank - 1)[..., rank - 1]
+
+
+def weighted_thresholds(
+    scores: np.ndarray, weights: np.ndarray, new_weights: np.ndarray, alpha: float
+) -> np.ndarray:
+    """One threshold per new point, whose own weight sits at infinity (Tibshirani et al. 2019)."""
+    order = np.argsort(scores, kind="stable")
+    needed = (1 - alpha) * (weights.sum() + new_weights)
+    return np.append(scores[order], np.inf)[np.searchsorted(np.cumsum(weights[order]), needed)]
+
+
+def benjamini_hochberg(pvalues: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """q-values for rising p-values, each of which occurs `counts` times."""
+    fdr = pvalues * counts.sum() / np.maximum(np.cumsum(counts), 1)
+    return np.minimum(np.minimum.accumulate(fdr[::-1])[::-1], 1.0)
+
+
+def auc(first: np.ndarray, second: np.ndarray) -> float:
+    """The chance that a value of `first` exceeds one of `second`. Ties count half."""
+    first, second = np.sort(first), np.sort(second)
+    below = sum(int(np.searchsorted(second, first, side).sum()) for side in ("left", "right"))
+    return below / (2 * len(first) * len(second))
+
+
+def auc_error(n_first: float, n_second: float) -> float:
+    """The standard error of the AUC between two samples of one distribution."""
+    return math.sqrt((n_first + n_second + 1) / (12 * n_first * n_second))
