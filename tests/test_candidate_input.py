@@ -92,9 +92,12 @@ def test_sign_offset_repeats_and_runs_change_nothing():
     assert predict(new=two_runs).sets.filter(run="b").drop("run", "probability").equals(expected)
 
 
-def test_ties_are_in_or_out_together_wherever_the_truth_stands():
+@pytest.mark.parametrize("nonconformity", ["lac", "aps", "raps"])
+def test_ties_are_in_or_out_together_wherever_the_truth_stands(nonconformity):
     known, new = (table.with_columns(score=1.0) for table in (KNOWN, NEW))
-    first, last = predict(known, new), predict(known.reverse(), new.reverse())
+    first, last = (
+        predict(known[::step], new[::step], nonconformity=nonconformity) for step in (1, -1)
+    )
     assert_same_tables(first, last, TABLES)
     assert first.spectra["set_size"].equals(first.spectra["n_candidates"])
     assert set(first.sets["rank"]) == {1}

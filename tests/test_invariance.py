@@ -13,7 +13,7 @@ DIVISIONS = [
     {"n_partitions": 7},
     {"n_jobs": 1},
     {"n_jobs": 2, "n_partitions": 2},
-    {"memory_limit": "4MB"},
+    {"memory_limit": "12MB"},
 ]
 
 

@@ -9,7 +9,11 @@ from batchbrew.cli.psms import print_summary, psm_options
 
 @click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
-@click.option("--model", metavar="svm|lda", help="What to learn [svm].")
+@click.option(
+    "--model", metavar="svm|lda|DIR", help="What to learn, or a result whose model to apply [svm]."
+)
+@click.option("--per-run", is_flag=True, help="A model for each run, for mixed instruments.")
+@click.option("--extend", metavar="DIR", help="A finished result to add these runs to.")
 @click.option(
     "--features",
     "feature_cols",
@@ -30,5 +34,6 @@ def rescore(inputs: tuple[str, ...], **options: Any) -> None:
       batchbrew rescore run.pin --out result
       batchbrew rescore 'runs/*.pin.gz' --out result --format tsv
       batchbrew rescore runs --out result --ray local --memory-limit 4GB
+      batchbrew rescore new_runs --extend result --out result
     """
     print_summary(batchbrew.rescore(inputs, **given(options)).summary, options["out"])

@@ -28,6 +28,7 @@ _MOST_TUNING_MOLECULES = 2500
 _MOST_TUNING_CANDIDATES = 500_000
 _LONGEST_LIST_OF_POSITIONS = 20_000
 _FEWEST_FOR_QVALUES = 100
+_SPECTRA_FOR_REPORTING_GROUPS = 5000
 
 
 def fit(
@@ -89,20 +90,20 @@ def fit(
     smallest = max(
         settings.group_size, fewest_scores(settings.alpha, settings.coverage_probability)
     )
+    is_clustered = settings.method == "cluster"
+    members = spectra if is_clustered else spectra.head(_SPECTRA_FOR_REPORTING_GROUPS)
     groups = find_groups(
         settings.condition_on,
-        tuning if share else spectra,
-        spectra,
+        tuning if share else members,
+        members,
         smallest if n_molecules >= FEWEST_TO_TUNE else np.inf,
         settings.seed,
     )
-    spectra = spectra.with_columns(group=groups.assign(spectra))
-    members = (
-        [spectra.filter(group=g) for g in range(len(groups.centres))]
-        if settings.method == "cluster"
-        else [spectra]
-    )
-    thresholds = tuple(engine.map("Thresholds", group_threshold, members, settings=settings))
+    clusters = [spectra]
+    if is_clustered:
+        spectra = spectra.with_columns(group=groups.assign(spectra))
+        clusters = [spectra.filter(group=group) for group in range(len(groups.centres))]
+    thresholds = tuple(engine.map("Thresholds", group_threshold, clusters, settings=settings))
     fitted = Fitted(settings, evidence, scorer, groups, thresholds, ids_are_positions, spectra)
     return fitted, _summary(
         fitted, tuning.height, _notes(fitted, n_unknown, fits_weights and not share)
@@ -149,11 +150,12 @@ def _survey(
     survey = {
         "length": lists.lengths,
         "has_truth": lists.has_truth,
-        "is_listed": np.isin(np.arange(len(lists.keys)), lists.spectra_of(lists.correct_cells)),
+        "is_listed": np.bincount(lists.spectra_of(lists.correct_cells), minlength=len(lists.keys))
+        > 0,
         "molecule": molecule_keys(lists, False),
         "named": molecule_keys(lists, True),
     }
-    ids = (
+    ids: Any = (
         []
         if lists.table is None
         else lists.table["candidate_key"].unique().head(_LONGEST_LIST_OF_POSITIONS)

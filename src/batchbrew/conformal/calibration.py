@@ -49,7 +49,8 @@ class Calibration:
             out is None or not (as_path(out) / FILES[0]).exists(),
             f"{out} holds a calibration, which the result would replace. Choose another folder.",
         )
-        with start_job(options, candidates.sources, ("sets", "spectra")) as job:
+        recipe = (self.fitted.encode(), reweight, named) if candidates.sources else None
+        with start_job(options, candidates.sources, ("sets", "spectra"), recipe) as job:
             result = predicting.predict(
                 job.engine, self.fitted, candidates, reweight, named, out is not None
             )
@@ -86,7 +87,10 @@ class Calibration:
     def _array_sets(self, parts: Sequence[tuple[Lists, np.ndarray]]) -> pl.DataFrame:
         scorer = self.fitted.scorer
         return pl.concat(
-            predicting.set_table(Described(lists, scorer, ()), kept) for lists, kept in parts
+            predicting.set_table(
+                Described(lists, scorer, ()), np.add.reduceat(kept, lists.starts, dtype=int)
+            )
+            for lists, kept in parts
         )
 
 

@@ -49,7 +49,9 @@ class Described:
         columns = {
             "key": lists.keys,
             "has_truth": lists.has_truth,
-            "top_correct": np.isin(self.top_cells, lists.correct_cells),
+            "top_correct": self.top_cells == one_each
+            if is_correct is None
+            else is_correct[self.top_cells],
             variable_column("confidence"): self.confidence,
             variable_column("n_candidates"): lists.lengths.astype(float),
         }

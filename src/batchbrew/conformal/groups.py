@@ -38,7 +38,7 @@ class Axis:
         return cls(name, reference)
 
     def coordinates(
-        self, spectra: pl.DataFrame, within_ties: np.ndarray | float = 0.5
+        self, spectra: pl.DataFrame, within_ties: np.ndarray | None = None
     ) -> np.ndarray:
         values = spectra[variable_column(self.name)]
         if self.categories is not None:
@@ -49,8 +49,11 @@ class Axis:
                 places.fill_null(-1).to_numpy()[:, None] == np.arange(len(self.categories))
             ).astype(float)
         numbers = np.nan_to_num(values.cast(pl.Float64).to_numpy(), nan=-np.inf)
-        low, high = (np.searchsorted(self.reference, numbers, side) for side in ("left", "right"))
-        return ((low + within_ties * (high - low)) / max(len(self.reference), 1))[:, None]
+        order = np.argsort(numbers)  # sorted queries are several times faster
+        low, high = (np.searchsorted(self.reference, numbers[order], s) for s in ("left", "right"))
+        ranks = np.empty(len(numbers))
+        ranks[order] = low + (0.5 if within_ties is None else within_ties[order]) * (high - low)
+        return ranks[:, None] / max(len(self.reference), 1)
 
 
 def points(
@@ -77,6 +80,11 @@ class Groups:
 
 
 def _nearest(places: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    if centres.shape[1] == 1 and (np.diff(centres[:, 0]) > 0).all():
+        return sum(
+            (places[:, 0] > edge for edge in (centres[1:, 0] + centres[:-1, 0]) / 2),
+            np.zeros(len(places), int),
+        )
     return np.argmin([((places - centre) ** 2).sum(axis=1) for centre in centres], axis=0)
 
 
@@ -89,22 +97,22 @@ def find_groups(
 ) -> Groups:
     """As many groups, drawn from `tuning`, as leave `smallest` calibration molecules in each."""
     axes = tuple(Axis.of(name, tuning, most_values=1000) for name in variables)
-    drawn_from, to_fill = points(axes, tuning), points(axes, calibration)
+    to_fill = points(axes, calibration)
     molecules = calibration["molecule"]
     is_categorical = len(axes) == 1 and axes[0].categories is not None
-    most = drawn_from.shape[1] + 1 if is_categorical else _MOST_GROUPS
+    most = to_fill.shape[1] + 1 if is_categorical else _MOST_GROUPS
     for count in range(min(most, int(molecules.n_unique() // smallest)), 1, -1):
         if is_categorical:  # the commonest categories, and one group for the rest
-            centres = np.eye(count, drawn_from.shape[1]) * (np.arange(count) < count - 1)[:, None]
-        elif drawn_from.shape[1] == 1:
+            centres = np.eye(count, to_fill.shape[1]) * (np.arange(count) < count - 1)[:, None]
+        elif to_fill.shape[1] == 1:
             centres = (np.arange(count)[:, None] + 0.5) / count
         else:
-            centres = _k_means(drawn_from, count, seed)
+            centres = _k_means(points(axes, tuning), count, seed)
         members = pl.DataFrame({"group": _nearest(to_fill, centres), "molecule": molecules})
         sizes = members.group_by("group").agg(pl.col("molecule").n_unique()).sort("group")
         if sizes["molecule"].to_numpy().min() >= smallest:
             return Groups(axes, centres[sizes["group"].to_numpy()])
-    return Groups(axes, np.zeros((1, drawn_from.shape[1])))
+    return Groups(axes, np.zeros((1, to_fill.shape[1])))
 
 
 def _k_means(places: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -64,7 +64,7 @@ class Lists:
         return np.searchsorted(self.starts, cells, side="right") - 1
 
     def candidate_keys(self, cells: np.ndarray) -> np.ndarray:
-        if self.table is not None:
+        if self.table is not None and "candidate_key" in self.table:
             return self.table["candidate_key"].to_numpy()[cells]
         return self.column_of(cells).astype(np.uint64)
 

@@ -91,7 +91,7 @@ def predict(
             "auc": shift.auc,
             "detected": shift.detected,
             "reweighted": reweight,
-            "effective_n": shift.effective_size(fitted.spectra),
+            "effective_n": shift.effective_size(fitted.spectra) if reweight else None,
         },
         "metrics": metrics.summarise(outcomes, settings.alpha, settings.seed),
         "settings": asdict(settings),
@@ -185,12 +185,15 @@ def _cut(
     groups = fitted.groups.assign(spectra)
     thresholds, flags = _thresholds(fitted, spectra, groups, shift)
     kept, cutoffs = np.empty(lists.lengths.sum(), bool), np.empty(len(groups))
+    sizes = np.empty(len(groups), np.int64)
     for block, probabilities in described.blocks:
         rows = block.spectra
         cutoffs[rows] = fitted.scorer.cutoffs(probabilities, thresholds[rows], lists.keys[rows])
         if not fitted.settings.allow_empty:
             cutoffs[rows] = np.minimum(cutoffs[rows], described.confidence[rows])
-        kept[block.cells] = (probabilities >= cutoffs[rows, None]).ravel()
+        is_kept = probabilities >= cutoffs[rows, None]
+        kept[block.cells] = is_kept.ravel()
+        sizes[rows] = np.bitwise_count(np.packbits(is_kept, axis=1)).sum(axis=1)
     wrong = np.sort(
         one_per_molecule(fitted.spectra).filter(~pl.col("top_correct"))[_CONFIDENCE].to_numpy()
     )
@@ -203,9 +206,7 @@ def _cut(
     spectra = spectra.with_columns(
         flags,
         n_candidates=lists.lengths,
-        set_size=np.add.reduceat(kept.view(np.uint8), lists.starts, dtype=np.uint32).astype(
-            np.int64
-        ),
+        set_size=sizes,
         group=groups,
         threshold=1 + thresholds,
         wrong_above=wrong_above,
@@ -216,15 +217,14 @@ def _cut(
             true_rank=described.rank_truths(),
             molecule=molecule_keys(lists, fitted.ids_are_positions),
         )
-    sets = store.emit(set_table(described, kept)) if needs_sets else None
+    sets = store.emit(set_table(described, sizes)) if needs_sets else None
     counts = np.bincount(wrong_above, minlength=len(wrong) + 1)
     return Cut(store.put(spectra), counts, sets, kept if lists.table is None else None)
 
 
-def set_table(described: Described, kept: np.ndarray) -> pl.DataFrame:
+def set_table(described: Described, sizes: np.ndarray) -> pl.DataFrame:
     """The kept candidates, best first within each list. Tied candidates share a rank."""
     lists = described.lists
-    sizes = np.add.reduceat(kept.view(np.uint8), lists.starts, dtype=np.uint32).astype(np.int64)
     firsts = np.cumsum(sizes) - sizes
     cells, shares = np.empty(sizes.sum(), np.int64), np.empty(sizes.sum())
     for block, probabilities in described.blocks:

@@ -55,7 +55,7 @@ class Candidates:
         return isinstance(self.given, np.ndarray)
 
     def array_parts(self, engine: Engine, salt: int) -> list[Lists]:
-        n_parts = max(engine.buckets_for(self.given.nbytes), engine.executor.workers)
+        n_parts = max(engine.buckets_for(self.given.nbytes), engine.workers)
         step = -(-len(self.given) // n_parts)
         labels = self.labels
         return [
@@ -188,7 +188,7 @@ def _stream(
     stage: Callable[..., R],
     shared: dict[str, Any],
 ) -> Streamed[R]:
-    streamed = Streamed[R]()
+    streamed: Streamed[R] = Streamed()
     seen = [pl.DataFrame(schema={"key": pl.UInt64, "is_whole": pl.Boolean})]
     edges = []
     for frame in _frames(spans, columns, block, streamed.layouts):

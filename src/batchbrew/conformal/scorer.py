@@ -31,7 +31,7 @@ class Scorer:
         if self.weights is None:
             given = matrices[0].astype(float, copy=False)
             require(
-                lists.table is not None or 0 <= given.min() <= given.max() <= 1 + _ROUNDING,
+                lists.table is not None or _are_probabilities(given),
                 "The array must hold probabilities, between 0 and 1. Give scores in a table.",
             )
             return given
@@ -78,3 +78,10 @@ class Scorer:
         ranks = np.arange(rising.shape[1], 0, -1)
         penalties = self.penalty * np.maximum(ranks - self.free_ranks, 0)
         return rising, np.subtract(penalties, below, out=below)
+
+
+def _are_probabilities(values: np.ndarray) -> bool:
+    """In one pass: as integers, negative numbers and NaN lie above all probabilities."""
+    if values.view(np.uint64).max() <= np.float64(1 + _ROUNDING).view(np.uint64):
+        return True
+    return bool(0 <= values.min() <= values.max() <= 1 + _ROUNDING)  # minus zero passes here

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from batchbrew.engine.budget import Budget
 from batchbrew.engine.executors import Executor
+from batchbrew.engine.records import Records
 from batchbrew.engine.store import Store
 
 R = TypeVar("R")
@@ -21,19 +22,32 @@ class Engine:
     budget: Budget
     n_partitions: int | None = None
     progress: bool = False
+    records: Records | None = None
+    _stages: int = 0
+
+    @property
+    def workers(self) -> int:
+        """How many workers to plan for, which for a resumed job is as many as it started with."""
+        return self.records.plan.workers if self.records is not None else self.executor.workers
 
     def map(
         self, label: str, stage: Callable[..., R], items: Sequence[Any], /, **shared: Any
     ) -> list[R]:
         """Call `stage(item, store, **shared)` for each item. Results keep the items' order."""
-        results: list[Any] = [None] * len(items)
-        with self._progress_bar(label, len(items)) as advance:
-            for place, result in self.executor.run(
-                partial(stage, store=self.store, **shared), items
-            ):
-                results[place] = result
+        self._stages += 1
+        records, names = self.records, [f"{self._stages}-{place}" for place in range(len(items))]
+        results = {
+            p: records.load(name) for p, name in enumerate(names) if records and name in records
+        }
+        left = [place for place in range(len(items)) if place not in results]
+        task = partial(stage, store=self.store, **shared)
+        with self._progress_bar(label, len(left)) as advance:
+            for index, result in self.executor.run(task, [items[place] for place in left]):
+                results[left[index]] = result
+                if records is not None:
+                    records.save(names[left[index]], result)
                 advance()
-        return results
+        return [results[place] for place in range(len(items))]
 
     def buckets_for(self, size: float) -> int:
         """How many partitions to make of `size` bytes."""

@@ -1,10 +1,12 @@
 """What runs a stage over its items. The stages are the same code in every executor."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import lru_cache
 from typing import Any, Protocol
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 
 class Executor(Protocol):
@@ -34,6 +36,12 @@ class ThreadExecutor:
         self._blas.restore_original_limits()
 
 
-def one_blas_thread() -> threadpool_limits:
+def one_blas_thread() -> Any:
     """BLAS results change with its thread count, and ours must not."""
-    return threadpool_limits(1, "blas")
+    return _controller(len(sys.modules)).limit(limits=1, user_api="blas")
+
+
+@lru_cache(maxsize=1)
+def _controller(n_modules: int) -> ThreadpoolController:
+    """Finding the libraries is slow, and only an import can add one."""
+    return ThreadpoolController()

@@ -6,16 +6,19 @@ import logging
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
 import polars as pl
 
+from batchbrew import __version__
 from batchbrew.engine.budget import Budget, default_limit, parse_size, usable_cores
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.executors import Executor, ThreadExecutor
+from batchbrew.engine.partitions import expected_bytes
+from batchbrew.engine.records import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.errors import JobError, require, require_choice
 from batchbrew.formats.output import OutputFolder
@@ -62,25 +65,30 @@ class Job:
             self.lends_work_files = any(p.path for table in pieces.values() for p in table)
             return {name: pl.concat(p.scan() for p in table) for name, table in pieces.items()}
         paths = {name: [p.path for p in table if p.path] for name, table in pieces.items()}
+        if self.engine.records is not None:
+            self.engine.records.invalidate()  # their files are about to move
         placed = self.output.commit(paths, files, summary)
         return {name: scan_table(placed[name], parts[0].schema) for name, parts in tables.items()}
 
 
 @contextmanager
 def start_job(
-    options: JobOptions, sources: Sequence[Source], outputs: Collection[str]
+    options: JobOptions,
+    sources: Sequence[Source],
+    outputs: Collection[str],
+    recipe: object = None,
+    other_bytes: int = 0,
 ) -> Iterator[Job]:
-    """`outputs` names the tables and documents that the job writes."""
+    """`outputs` names the tables and documents that the job writes.
+
+    The repr of `recipe` must hold all else that decides the result. Without one, nothing resumes.
+    `other_bytes` is the size of what the job reads besides its sources.
+    """
     for name in options.keys() - JobOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {name!r}")
     table_format = options.get("format", "parquet")
     require_choice("format", table_format, FORMATS)
-    n_partitions, workers = options.get("n_partitions"), options.get("n_jobs")
-    require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
-    require(workers != 0, "n_jobs must be at least 1, or -1 for all cores.")
-    limit = options.get("memory_limit")
-    limit = default_limit() if limit is None else parse_size(limit)
-    out, address = options.get("out"), options.get("ray")
+    out = options.get("out")
     output = None if out is None else OutputFolder(as_path(out), table_format)
     folder = _work_folder(options.get("work_dir"), output)
     try:
@@ -89,15 +97,19 @@ def start_job(
                 output.open(outputs, [source.path for source in sources])
                 stack.callback(output.close)
             cleanup = stack.enter_context(ExitStack())
-            cleanup.callback(remove_folder, folder)
-            executor, local_workers = _executor(address, workers if workers != -1 else None)
-            stack.callback(executor.close)
-            budget = Budget.within(limit, local_workers, on_ray=bool(address))
-            store = Store(folder, budget.held_bytes, table_format if output else None)
-            job = Job(
-                Engine(executor, store, budget, n_partitions, options.get("progress", True)), output
-            )
-            yield job
+            store = Store(folder, 0, table_format if output else None)
+            resumable = output is not None and sources and recipe is not None
+            with _engine(
+                options, sources, store, recipe if resumable else None, other_bytes
+            ) as engine:
+                cleanup.callback(remove_folder, folder)
+                job = Job(engine, output)
+                try:
+                    yield job
+                except (KeyboardInterrupt, JobError):
+                    if engine.records is not None:
+                        cleanup.pop_all()  # a rerun can use what is done
+                    raise
             if job.lends_work_files:
                 atexit.register(cleanup.pop_all().close)
     except OSError as error:
@@ -106,15 +118,49 @@ def start_job(
         ) from error
 
 
-def _executor(address: str | None, workers: int | None) -> tuple[Executor, int]:
-    """The executor, and how many of its workers share one machine's memory."""
-    if address:
-        from batchbrew.engine.ray_executor import RayExecutor
+@contextmanager
+def _engine(
+    options: JobOptions, sources: Sequence[Source], store: Store, recipe: object, other_bytes: int
+) -> Iterator[Engine]:
+    n_partitions, workers = options.get("n_partitions"), options.get("n_jobs")
+    require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
+    require(
+        workers is None or workers >= 1 or workers == -1,
+        "n_jobs must be 1 or more, or -1 for all cores.",
+    )
+    workers = None if workers == -1 else workers
+    address, limit = options.get("ray"), options.get("memory_limit")
+    limit = None if limit is None else parse_size(limit)
+    with ExitStack() as stack:
+        executor: Executor
+        if address:
+            from batchbrew.engine.preflight import check_nodes
+            from batchbrew.engine.ray_executor import RayExecutor
 
-        pool = RayExecutor(address, workers)
-        return pool, pool.workers_per_node
-    threads = ThreadExecutor(min(max(workers or usable_cores(), 1), usable_cores()))
-    return threads, threads.workers
+            executor = pool = stack.enter_context(closing(RayExecutor(address, workers)))
+            if address != "local":
+                check_nodes(pool, sources, store.folder)
+                limit = limit or pool.node_memory
+            budget = Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
+        else:
+            executor = stack.enter_context(
+                closing(ThreadExecutor(min(workers or usable_cores(), usable_cores())))
+            )
+            budget = Budget.within(limit or default_limit(), executor.workers, on_ray=False)
+        fits = 1.2 * sum(map(expected_bytes, sources), other_bytes) < budget.held_bytes
+        records = None
+        if recipe is not None and (not fits or options.get("work_dir")):
+            job = repr((__version__, sources, recipe, store.table_format, n_partitions)).encode()
+            records = Records(
+                store.folder,
+                Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes),
+            )
+            budget = replace(budget, partition_bytes=records.plan.partition_bytes)
+            if records:
+                logger.warning("Resuming: %d finished tasks are reused.", len(records))
+        elif fits:
+            store.held_bytes = budget.held_bytes
+        yield Engine(executor, store, budget, n_partitions, options.get("progress", True), records)
 
 
 def _work_folder(work_dir: PathLike | None, output: OutputFolder | None) -> Path:

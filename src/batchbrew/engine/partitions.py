@@ -41,7 +41,7 @@ def _task_bytes(engine: Engine, total: int) -> float:
     """Equal tasks that fit the budget, in a number that keeps every worker busy to the end."""
     if engine.n_partitions:
         return max(total / engine.n_partitions, 1)
-    workers = engine.executor.workers
+    workers = engine.workers
     rounds = -(-engine.buckets_for(total) // workers)
     return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
 

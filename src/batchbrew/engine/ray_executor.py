@@ -36,6 +36,9 @@ class RayExecutor:
         cores = [int(node["Resources"]["CPU"]) for node in self._nodes] or [1]
         self.workers = workers or sum(cores)
         self.workers_per_node = min(self.workers, max(cores))
+        memory = [int(node["Resources"].get("memory", 0)) for node in self._nodes]
+        self.node_memory = int(0.8 * min(memory, default=0))
+        """What Ray leaves for tasks on the smallest node, less a margin."""
         self._runtime_env = {"env_vars": variables}
         self._actor_class: Any = ray.remote(_worker_class()).options(
             num_cpus=1, runtime_env=self._runtime_env, scheduling_strategy="SPREAD"
@@ -76,6 +79,8 @@ class RayExecutor:
         Ray's own retry would tie a task to its restarting actor, which waits for ever when the
         lost node leaves no core free.
         """
+        if not items:
+            return
         ray = self._ray
         shared = ray.put(task)
         waiting = deque(range(len(items)))

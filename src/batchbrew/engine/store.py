@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.paths import is_local, make_folder
+from batchbrew.formats.paths import for_polars, make_folder, read_range, writing
 from batchbrew.formats.tables import write_table
 
 _STRING_VIEW_BYTES = 16
@@ -38,12 +38,9 @@ class Piece:
         if self.frame is not None:
             return self.frame.lazy()
         assert self.path is not None, "the piece was released"
-        if self.extent is None and is_local(self.path):
-            return pl.scan_ipc(self.path, glob=False, hive_partitioning=False)
-        start, end = self.extent or (0, None)
-        with self.path.open("rb", buffering=0 if is_local(self.path) else -1) as stream:
-            stream.seek(start)
-            return pl.scan_ipc(stream.read(-1 if end is None else end - start))
+        if self.extent is not None:
+            return pl.scan_ipc(read_range(self.path, *self.extent))
+        return pl.scan_ipc(**for_polars(self.path), hive_partitioning=False)
 
 
 @dataclass(eq=False)
@@ -100,7 +97,7 @@ class Store:
         piece = self._hold(frame)
         if piece.frame is None:
             piece.path = self._new_path("arrow")
-            with piece.path.open("wb") as stream:
+            with writing(piece.path) as stream:
                 frame.write_ipc(stream)
         return piece
 
@@ -115,7 +112,7 @@ class Store:
             return Scattered(whole, offsets)
         whole.path = self._new_path("shuffle")
         with whole.path.open("wb") as stream:
-            sizes = [stream.write(frame.clear().write_ipc(None).getbuffer())]
+            sizes = [stream.write(frame.clear().write_ipc(None).getvalue())]
             for first, rows in zip(offsets.tolist(), np.diff(offsets).tolist(), strict=False):
                 data = frame.slice(first, rows).write_ipc(None).getbuffer() if rows else b""
                 sizes.append(stream.write(data))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False, "yes": True
 Dtypes = Mapping[str, pl.DataType]
 
 
+@lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """A column name without the case, spaces and underscores that people vary."""
     return re.sub(r"[\s_]", "", name).casefold()

@@ -11,16 +11,14 @@ from batchbrew.errors import InputError
 from batchbrew.formats.batch import ROW, Batch, Dtypes, Header, Origin
 from batchbrew.formats.cells import mostly_numbers, typed
 from batchbrew.formats.frames import integer_columns
-from batchbrew.formats.paths import is_local
+from batchbrew.formats.paths import for_polars
 from batchbrew.formats.sources import Source, Span
 
 _PREVIEW_ROWS = 200
 
 
 def scan(path: Path) -> pl.LazyFrame:
-    if is_local(path):
-        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-    return pl.scan_parquet(path.read_bytes())
+    return pl.scan_parquet(**for_polars(path), hive_partitioning=False)
 
 
 @contextmanager

@@ -2,8 +2,12 @@
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import IO, Any, cast
+
+import polars as pl
 
 from batchbrew.errors import InputError
 
@@ -48,6 +52,9 @@ def move(source: Path, target: Path) -> None:
     if is_local(source) and is_local(target):
         shutil.move(source, target)
         return
+    if str(source).partition("://")[0] == str(target).partition("://")[0]:
+        source.fs.mv(source.path, target.path)  # type: ignore[attr-defined]
+        return
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer, 8 << 20)
     source.unlink()
@@ -62,3 +69,31 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.replace(path)
     else:
         path.write_bytes(data)
+
+
+def read_range(path: Path, start: int, end: int) -> bytes:
+    if not is_local(path):
+        return path.fs.cat_file(path.path, start=start, end=end)  # type: ignore[attr-defined]
+    with path.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(end - start)
+
+
+def for_polars(path: Path) -> dict[str, Any]:
+    """Arguments for a Polars scan, which reads only the parts that a query needs."""
+    if str(path).partition("://")[0] in ("s3", "gs", "gcs", "az", "abfs", "abfss") or is_local(
+        path
+    ):
+        provider = None if "AWS_ACCESS_KEY_ID" in os.environ else "auto"
+        return {"source": str(path), "glob": False, "credential_provider": provider}
+    return {"source": path.read_bytes()}
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write frames to. Polars has its own error type for a full disk."""
+    try:
+        with path.open("wb") as stream:
+            yield stream
+    except pl.exceptions.ComputeError as error:
+        raise OSError(str(error).partition("\n")[0]) from error

@@ -1,6 +1,7 @@
 """Percolator's input format: identifiers, features, a peptide, then any number of proteins."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -11,7 +12,8 @@ _NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "filename", "expmass", 
 _RETENTION_TIME = ("rt", "retentiontime")
 
 
-def is_pin(columns: Sequence[str]) -> bool:
+@lru_cache(maxsize=256)
+def is_pin(columns: tuple[str, ...]) -> bool:
     names = [plain_name(column) for column in columns]
     return (
         {"label", "scannr"} <= set(names)

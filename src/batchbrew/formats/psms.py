@@ -44,6 +44,11 @@ def feature_column(name: str) -> str:
     return f"feature:{name.casefold()}"
 
 
+def is_charge_indicator(feature: str) -> bool:
+    """Search engines write one such column per charge that they saw, so a missing one is all 0."""
+    return bool(re.fullmatch(r"(charge_?|z=)\d+", feature, re.IGNORECASE))
+
+
 def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Identifiers and features apart, since adding a column to a frame can copy all of it."""
     features = [name for name in matches.columns if name.startswith(feature_column(""))]
@@ -104,7 +109,8 @@ class PsmColumns:
 
     def _features(self, header: Header, roles: Mapping[str, str]) -> tuple[str, ...]:
         if self.features is not None:
-            features = [header.need("Check the features' names.", name) for name in self.features]
+            wanted = [n for n in self.features if header.find(n) or not is_charge_indicator(n)]
+            features = [header.need("It is needed as a feature.", name) for name in wanted]
             require(roles["is_decoy"] not in features, "The label cannot be a feature.")
         else:
             taken = {column for role, column in roles.items() if role != "group"}

@@ -4,7 +4,7 @@ import glob
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +47,10 @@ class Span:
         return total * self.part // self.parts, total * (self.part + 1) // self.parts
 
 
-def find_sources(locations: PathLike | Iterable[PathLike]) -> list[Source]:
+def find_sources(
+    locations: PathLike | Iterable[PathLike], taken: Collection[str] = ()
+) -> list[Source]:
+    """No source gets a name that is `taken`."""
     if not isinstance(locations, Iterable) or isinstance(locations, str):
         locations = [locations]
     found: dict[object, tuple[Path, int, str]] = {}
@@ -62,7 +65,7 @@ def find_sources(locations: PathLike | Iterable[PathLike]) -> list[Source]:
             identity, stamp = str(path), path.fs.ukey(path.path)  # type: ignore[attr-defined]
         found.setdefault(identity, (path, status.st_size, stamp))
     require(found, "No input was given.")
-    names = _distinct_names([path for path, _, _ in found.values()])
+    names = _distinct_names([path for path, _, _ in found.values()], taken)
     sources = [
         Source(path, name, size, stamp)
         for name, (path, size, stamp) in zip(names, found.values(), strict=True)
@@ -91,7 +94,7 @@ def _walk(folder: Path) -> Iterator[Path]:
         if entry.name.startswith("."):
             continue
         if _EXTENSION.search(entry.name) and not entry.is_dir():
-            twin = stems.setdefault(_stem(entry), entry)
+            twin = stems.setdefault(stem(entry), entry)
             require(
                 twin is entry,
                 f"{twin} and {entry.name} look like one run saved twice. "
@@ -106,19 +109,22 @@ def _is_result_folder(folder: Path) -> bool:
     return (folder / "summary.json").exists() or (folder / ".batchbrew").exists()
 
 
-def _stem(path: Path) -> str:
+def stem(path: Path) -> str:
     return _EXTENSION.sub("", path.name) or path.name
 
 
-def _distinct_names(paths: list[Path]) -> list[str]:
+def _distinct_names(paths: list[Path], taken: Collection[str]) -> list[str]:
     """File names without extension, with as many folders as it takes to tell them apart."""
-    places = [(*path.parts[:-1], _stem(path)) for path in paths]
+    places = [(*path.parts[:-1], stem(path)) for path in paths]
     counts = Counter(places)
     places = [p if counts[p] == 1 else path.parts for p, path in zip(places, paths, strict=True)]
     depths = [1] * len(paths)
     while True:
         names = ["/".join(place[-depth:]) for place, depth in zip(places, depths, strict=True)]
-        uses = Counter(names)
-        if len(uses) == len(names):
+        uses = Counter([*names, *taken])
+        clashes = [
+            uses[n] > 1 and d < len(p) for n, d, p in zip(names, depths, places, strict=True)
+        ]
+        if not any(clashes):
             return names
-        depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
+        depths = [depth + clash for depth, clash in zip(depths, clashes, strict=True)]

@@ -7,13 +7,13 @@ from pathlib import Path
 import polars as pl
 
 from batchbrew.formats import parquet
-from batchbrew.formats.paths import is_local
+from batchbrew.formats.paths import for_polars, writing
 
 FORMATS = ("parquet", "tsv")
 
 
 def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
-    with path.open("wb") as stream:
+    with writing(path) as stream:
         if table_format == "parquet":
             table.write_parquet(stream, compression="lz4", statistics=False)
         else:
@@ -39,9 +39,8 @@ def scan_table(paths: Sequence[Path], schema: pl.Schema) -> pl.LazyFrame:
     (path,) = paths
     lists = [name for name, dtype in schema.items() if dtype == pl.List]
     flat = {**schema, **dict.fromkeys(lists, pl.String())}
-    source = path if is_local(path) else path.read_bytes()
     return (
-        pl.scan_csv(source, separator="\t", schema=flat, glob=False)
+        pl.scan_csv(**for_polars(path), separator="\t", schema=flat)
         .with_columns(pl.col(pl.String).str.replace(r"^'('*[=+@-])", "$1"))
         .with_columns(pl.col(lists).str.split(";").list.filter(pl.element() != ""))
     )

@@ -12,6 +12,7 @@ from batchbrew.errors import InputError, listing, require
 from batchbrew.formats import pin
 from batchbrew.formats.batch import Header, plain_name
 from batchbrew.formats.cells import mostly_numbers
+from batchbrew.formats.paths import is_local
 from batchbrew.formats.sources import Source, Span
 
 MAX_LINE_BYTES = 16 << 20
@@ -58,8 +59,8 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
 
                 with xopen(stream, "rb", threads=0) as unpacked:
                     yield unpacked
-            else:
-                yield stream
+            else:  # an object store's file has no bounded readline of its own
+                yield stream if is_local(source.path) else io.BufferedReader(stream, 1 << 16)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # each decompressor and each store has its own error types

@@ -9,13 +9,16 @@ import polars as pl
 from batchbrew.engine.job import JobOptions, start_job
 from batchbrew.engine.partitions import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
+from batchbrew.formats import documents
 from batchbrew.formats.frames import Frame, collected, frame_header, is_frame, to_polars
-from batchbrew.formats.paths import PathLike
+from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.sources import find_sources
-from batchbrew.rescoring.job import OUTPUTS, run
+from batchbrew.rescoring.job import OUTPUTS, Request, run
+from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
-from batchbrew.rescoring.settings import Settings, Training, check_pattern
+from batchbrew.rescoring.settings import MODELS, Settings, Training, check_pattern
+from batchbrew.rescoring.stored import StoredCohort
 
 Matches = PathLike | Iterable[PathLike] | Frame
 _RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
@@ -34,7 +37,9 @@ def rescore(
     feature_cols: Sequence[str] | None = None,
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
-    model: str = "svm",
+    model: str | PathLike | Model = "svm",
+    per_run: bool = False,
+    extend: PathLike | None = None,
     n_folds: int = 3,
     train_fdr: float = 0.01,
     max_iter: int = 10,
@@ -60,7 +65,11 @@ def rescore(
     pair_pattern
         A regex removed from run names, so that separate target and decoy searches compete.
     model
-        "svm" or "lda".
+        "svm" or "lda". A `Model`, or the path of a saved one, is applied without training.
+    per_run
+        Train a model for each run, for cohorts that mix instruments.
+    extend
+        A finished result to add these runs to. Its model and its settings apply.
     n_folds, train_fdr, max_iter, seed
         Cross-validation folds, the FDR that picks positives, the most rounds, the hash seed.
     multi_rank_rescoring
@@ -74,9 +83,33 @@ def rescore(
     require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
     require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
     columns = PsmColumns(named, None if feature_cols is None else tuple(feature_cols), pair_pattern)
-    training = Training(model, n_folds, train_fdr, max_iter)
-    settings = Settings(training, seed, multi_rank_rescoring, decoy_pattern=decoy_pattern)
-    return _run(features, columns, settings, options)
+    settings = Settings(None, seed, multi_rank_rescoring, decoy_pattern=decoy_pattern)
+    if extend is not None:
+        require(not is_frame(features), "extend takes files, not a frame.")
+        require(model == "svm" and not per_run, "extend uses the cohort's own model.")
+        return _run(features, _extension(StoredCohort.open(extend), columns, settings), options)
+    if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
+        training = Training(model, n_folds, train_fdr, max_iter, per_run)
+        return _run(features, Request(columns, replace(settings, training=training)), options)
+    require(feature_cols is None and not per_run, "A saved model fixes feature_cols and per_run.")
+    saved = model if isinstance(model, Model) else Model.load(model)
+    request = Request(
+        replace(columns, features=saved.features), replace(settings, seed=saved.seed), saved
+    )
+    return _run(features, request, options)
+
+
+def _extension(cohort: StoredCohort, columns: PsmColumns, settings: Settings) -> Request:
+    stored_columns = documents.restore(PsmColumns, cohort.summary["columns"])
+    stored = replace(documents.restore(Settings, cohort.summary["settings"]), training=None)
+    usual_columns = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
+    require(
+        columns in (usual_columns, stored_columns) and settings in (Settings(None), stored),
+        "extend uses the cohort's own settings. Leave out the other options, or rescore it whole.",
+    )
+    return Request(
+        replace(stored_columns, features=cohort.model.features), stored, cohort.model, cohort
+    )
 
 
 def evaluate(
@@ -103,7 +136,7 @@ def evaluate(
     )
     columns = PsmColumns({**named, "score": score_col}, (), pair_pattern)
     settings = Settings(None, seed, multi_rank_rescoring, lower_is_better, decoy_pattern)
-    return _run(features, columns, settings, options)
+    return _run(features, Request(columns, settings), options)
 
 
 def _named(*columns: str | None) -> Mapping[str, str]:
@@ -116,23 +149,26 @@ def _named(*columns: str | None) -> Mapping[str, str]:
     return named
 
 
-def _run(
-    given: Matches, columns: PsmColumns, settings: Settings, options: JobOptions
-) -> RescoreResult:
-    check_pattern("pair_pattern", columns.pair_pattern)
+def _run(given: Matches, request: Request, options: JobOptions) -> RescoreResult:
+    check_pattern("pair_pattern", request.columns.pair_pattern)
     if not is_frame(given):
-        sources = find_sources(given)
-        with start_job(options, sources, OUTPUTS) as job:
-            outcome = run(job, reading_tasks(job.engine, sources), columns, settings)
+        sources = request.cohort.new_sources(given) if request.cohort else find_sources(given)
+        stored_bytes = request.cohort.n_bytes if request.cohort else 0
+        with start_job(options, sources, OUTPUTS, request.recipe(), stored_bytes) as job:
+            outcome = run(job, reading_tasks(job.engine, sources), request)
         return as_result(outcome, outcome.tables)
     frame = collected(given)
     header = frame_header(frame)
-    layout = columns.resolve(header)
+    layout = request.columns.resolve(header)
     used = to_polars(frame, layout.dtypes)
     proteins = layout.roles.get("proteins")
-    settings = replace(settings, protein_keys=bool(proteins and used[proteins].dtype != pl.List))
+    settings = replace(
+        request.settings, protein_keys=bool(proteins and used[proteins].dtype != pl.List)
+    )
     with start_job(options, [], OUTPUTS) as job:
-        outcome = run(job, frame_tasks(job.engine, header, used), columns, settings)
+        outcome = run(
+            job, frame_tasks(job.engine, header, used), replace(request, settings=settings)
+        )
         tables = in_callers_terms(outcome.tables, given, frame, used, layout.roles)
         job.lends_work_files = False
     return as_result(outcome, tables, given)

@@ -17,9 +17,13 @@ def with_spectra(matches: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, bool]:
         twins = pl.Series(identity).is_duplicated().arg_true().to_numpy()
         for column in ("psm_id", "proteins"):
             identity[twins] = combine(identity[twins], hash_text(matches[column].gather(twins)))
+    return with_ties(matches, identity, seed).with_columns(spectrum_key=spectra), has_rivals
+
+
+def with_ties(matches: pl.DataFrame, identity: np.ndarray, seed: int) -> pl.DataFrame:
     # The label only flips the last bit: a fair coin between rows that are otherwise the same.
     ties = (seeded(identity, seed, "tie") >> 32).astype(np.uint32) ^ matches["is_decoy"].to_numpy()
-    return matches.with_columns(spectrum_key=spectra, tie=ties), has_rivals
+    return matches.with_columns(tie=ties)
 
 
 def merit(scores: np.ndarray, ties: np.ndarray) -> pl.Series:

@@ -1,7 +1,6 @@
 """Parse the input into chunks, and check that its runs can give honest q-values."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,13 +13,18 @@ from batchbrew.engine.partitions import Chunk
 from batchbrew.engine.store import Store, frame_bytes
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.batch import Batch
-from batchbrew.formats.psms import PsmColumns, PsmLayout, canonical_psms, feature_column
+from batchbrew.formats.psms import (
+    PsmColumns,
+    PsmLayout,
+    canonical_psms,
+    feature_column,
+    is_charge_indicator,
+)
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Span
 
 _SIZEABLE_RUN = 100
 _TOO_SMALL_TO_TELL = 20
-_CHARGE_INDICATOR = re.compile(r"(charge_?|z=)\d+", re.IGNORECASE)
 
 
 @dataclass
@@ -43,6 +47,8 @@ class Input:
     runs: pl.DataFrame
     filled_cells: dict[str, int]
     empty_sources: list[str]
+    inputs: dict[str, dict[str, object]]
+    """Each file's path and size, by its name."""
 
     @property
     def n_rows(self) -> int:
@@ -84,6 +90,7 @@ def ingest(
         runs.drop("source"),
         dict(sorted(sum((part.missing for part in parsed), Counter[str]()).items())),
         [name for name in names if name not in with_rows],
+        {name: {"path": str(source.path), "size": source.size} for name, source in names.items()},
     )
 
 
@@ -151,11 +158,6 @@ def _common_features(layouts: Sequence[PsmLayout]) -> tuple[str, ...]:
                 "Name the features that all files share, or rescore the files apart.",
             )
     return tuple(name for name, _ in features.values())
-
-
-def is_charge_indicator(feature: str) -> bool:
-    """Search engines write one such column per charge that they saw, so a missing one is all 0."""
-    return bool(_CHARGE_INDICATOR.fullmatch(feature))
 
 
 def _check_labels(runs: pl.DataFrame, where: str, label: str, paths: dict[str, str]) -> None:

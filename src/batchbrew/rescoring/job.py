@@ -1,79 +1,109 @@
 """A rescoring job from end to end: read, train, score, count, write."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import polars as pl
 
+from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
 from batchbrew.engine.partitions import partition
-from batchbrew.errors import listing
+from batchbrew.errors import listing, require
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Span
-from batchbrew.rescoring import model as models
 from batchbrew.rescoring import rollup
 from batchbrew.rescoring.ingest import Input, ingest
-from batchbrew.rescoring.runs import run_notes, run_table
+from batchbrew.rescoring.model import FILE_NAME, Model
+from batchbrew.rescoring.runs import RunCounts, run_notes, run_table
 from batchbrew.rescoring.scoring import score_partition
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
+from batchbrew.rescoring.stored import StoredCohort
 from batchbrew.rescoring.tables import Tables
 from batchbrew.rescoring.tally import Tally
 from batchbrew.rescoring.training import train
 
 LEVELS = ("psms", "peptidoforms", "peptides", "proteins")
-OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", models.FILE_NAME)
+OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", FILE_NAME)
+
+
+@dataclass(frozen=True)
+class Request:
+    columns: PsmColumns
+    settings: Settings
+    model: Model | None = None
+    """A saved model, to apply in place of training."""
+    cohort: StoredCohort | None = None
+
+    def recipe(self) -> object:
+        return (
+            self.columns,
+            self.settings,
+            self.model and self.model.encode(),
+            self.cohort and self.cohort.parts,
+        )
 
 
 @dataclass
 class Outcome:
     tables: dict[str, pl.LazyFrame]
     summary: dict[str, Any]
-    model: models.Model | None
+    model: Model | None
 
 
-def run(
-    job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], columns: PsmColumns, settings: Settings
-) -> Outcome:
-    engine = job.engine
-    data = ingest(engine, tasks, columns)
+def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request) -> Outcome:
+    engine, settings, model = job.engine, request.settings, request.model
+    data = ingest(engine, tasks, request.columns)
     notes = _input_notes(data, settings)
-    model = None
+    if request.cohort is not None:
+        data = _joined(data, request.cohort)
     if settings.training is not None:
         trained = train(engine, data, settings.training, settings.seed)
         model = trained.model
         notes += trained.notes
+    tables, counts = _score_and_count(engine, data, replace(request, model=model))
 
-    partitions = partition(engine, data.chunks, "scan_key")
-    levels = _levels(data, settings)
-    n_buckets = engine.buckets_for(data.n_rows * rollup.BYTES_PER_KEY)
-    scored = engine.map(
-        "Scoring",
-        score_partition,
-        partitions.pieces,
-        model=model,
-        settings=settings,
-        levels=levels,
-        n_buckets=n_buckets,
-    )
-    engine.store.release(piece for pieces in partitions.pieces for piece in pieces)
-
-    tables = Tables(engine, settings, data.runs, has_groups="group" in data.roles)
-    for place, level in enumerate(levels):
-        tables.add_rollup(rollup.merge(engine, level, [part.sent[place] for part in scored]))
-    counts = tables.add_psms([part.winners for part in scored], partitions.whole_runs, n_buckets)
     runs = run_table(data.runs, counts)
     tables.parts["runs"] = [engine.store.emit(runs)]
     files = {}
     if model is not None:
         weights = pl.DataFrame({"feature": model.features, **model.weights_by_fold()})
         tables.parts["feature_weights"] = [engine.store.emit(weights)]
-        files[models.FILE_NAME] = model.encode()
-
+        files[FILE_NAME] = model.encode()
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
-    summary = _summary(data, settings, tables, model, notes)
+    summary = _summary(data, request, tables, model, notes)
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
+
+
+def _joined(data: Input, cohort: StoredCohort) -> Input:
+    require(
+        ("proteins" in data.roles) == ("proteins" in cohort.summary["discoveries"]),
+        "Either the cohort or the new runs have no protein column. Give both one, or neither.",
+    )
+    return replace(
+        data, runs=cohort.joined_runs(data.runs), inputs=cohort.summary["inputs"] | data.inputs
+    )
+
+
+def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tables, RunCounts]:
+    partitions = partition(engine, data.chunks, "scan_key")
+    levels = _levels(data, request.settings)
+    n_buckets = engine.buckets_for(int(data.runs["n_matches"].sum()) * rollup.BYTES_PER_KEY)
+    shared = {"settings": request.settings, "levels": levels, "n_buckets": n_buckets}
+    scored = engine.map(
+        "Scoring", score_partition, partitions.pieces, model=request.model, **shared
+    )
+    engine.store.release(piece for pieces in partitions.pieces for piece in pieces)
+    whole_runs = partitions.whole_runs
+    if request.cohort is not None:
+        stored, are_whole = request.cohort.winners(engine, **shared)
+        scored, whole_runs = stored + scored, whole_runs and are_whole
+
+    tables = Tables(engine, request.settings, data.runs, has_groups="group" in data.roles)
+    for place, level in enumerate(levels):
+        tables.add_rollup(rollup.merge(engine, level, [part.sent[place] for part in scored]))
+    return tables, tables.add_psms([part.winners for part in scored], whole_runs, n_buckets)
 
 
 def _levels(data: Input, settings: Settings) -> list[rollup.Level]:
@@ -108,13 +138,12 @@ def _why_nothing_passed(psms: Tally) -> list[str]:
         else f"the score does not put {fewest} targets above each decoy at any cut"
     )
     return [
-        f"Nothing passed {REPORTED_FDR:.0%} FDR: {reason}. "
-        f"The best q-value is {psms.least_qvalue:.3g}."
+        f"Nothing passed {REPORTED_FDR:.0%} FDR: {reason}. The best q-value is {psms.least_qvalue:.3g}."
     ]
 
 
 def _summary(
-    data: Input, settings: Settings, tables: Tables, model: models.Model | None, notes: list[str]
+    data: Input, request: Request, tables: Tables, model: Model | None, notes: list[str]
 ) -> dict[str, Any]:
     psms = tables.tallies["psms"]
     return {
@@ -126,13 +155,15 @@ def _summary(
         "discoveries": {
             name: tables.tallies[name].at() for name in LEVELS if name in tables.tallies
         },
+        "notes": notes,
         "pi0": psms.n_decoys / max(psms.n_targets, 1),
         "n_iterations": [fold.n_iterations for fold in model.folds] if model else [],
         "features": list(model.features) if model else [],
         "unused_columns": list(data.layout.unused),
         "filled_cells": data.filled_cells,
         "empty_runs": data.empty_sources,
-        "decoy_pattern": tables.decoy_pattern or settings.decoy_pattern,
-        "settings": asdict(settings),
-        "notes": notes,
+        "decoy_pattern": tables.decoy_pattern or request.settings.decoy_pattern,
+        "settings": asdict(request.settings),
+        "columns": asdict(request.columns),
+        "inputs": data.inputs,
     }

@@ -217,14 +217,17 @@ def _tune_costs(
     return _COSTS[best], fitted[best]
 
 
-def on_one_scale(trained: list[TrainedFold], train_fdr: float) -> tuple[Fold, ...]:
-    """The FDR cut at 0 and the median decoy at -1, or else decoys at mean 0 and spread 1."""
-    has_cuts = all(
+def have_cuts(trained: Sequence[TrainedFold], train_fdr: float) -> bool:
+    """Whether every fold has an FDR cut clearly above its median decoy."""
+    return all(
         t.final.fdr == train_fdr and t.final.cut - t.decoy_median > t.decoy_spread for t in trained
     )
-    return tuple(
-        replace(t.fold, zero=t.final.cut, unit=t.final.cut - t.decoy_median)
-        if has_cuts
-        else replace(t.fold, zero=t.decoy_median, unit=t.decoy_spread)
-        for t in trained
-    )
+
+
+def on_one_scale(trained: Sequence[TrainedFold], train_fdr: float) -> tuple[Fold, ...]:
+    """The FDR cut at 0 and the median decoy at -1, or else decoys at median 0 and spread 1."""
+    if have_cuts(trained, train_fdr):
+        return tuple(
+            replace(t.fold, zero=t.final.cut, unit=t.final.cut - t.decoy_median) for t in trained
+        )
+    return tuple(replace(t.fold, zero=t.decoy_median, unit=t.decoy_spread) for t in trained)

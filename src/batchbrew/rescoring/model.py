@@ -1,17 +1,20 @@
 """A trained model: all that scoring needs, as versioned data."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from batchbrew.errors import InputError
 from batchbrew.formats import documents
-from batchbrew.formats.psms import feature_column
+from batchbrew.formats.paths import PathLike, as_path, write_whole
+from batchbrew.formats.psms import feature_column, is_charge_indicator
 from batchbrew.rescoring.competition import leading_peptides
-from batchbrew.rescoring.ingest import is_charge_indicator
 from batchbrew.stats.hashing import seeded
 from batchbrew.stats.linear import weighted_sum
+from batchbrew.stats.segments import rows_by_value
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.json"
@@ -64,7 +67,7 @@ class Fold:
         return weighted_sum(columns, weights, start)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Model:
     kind: str
     features: tuple[str, ...]
@@ -73,9 +76,20 @@ class Model:
     start: np.ndarray
     """Weights on the raw features, which pick each spectrum's leading peptide."""
     folds: tuple[Fold, ...]
+    runs: Mapping[str, "Model"] = field(default_factory=dict)
+    """Runs with a model of their own. Any other run gets this one."""
 
     def score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
         """Each match's score from the model that never saw its leading peptide."""
+        if not self.runs:
+            return self._score(matches, features, has_rivals)
+        scores = np.empty(matches.height)
+        for _, rows in rows_by_value(matches["run_key"].to_numpy()):
+            model = self.runs.get(matches["run"][int(rows[0])], self)
+            scores[rows] = model._score(matches[rows], features[rows], has_rivals)
+        return scores
+
+    def _score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
         if has_rivals:
             used = np.flatnonzero(self.start).tolist()
             start = weighted_sum(self._columns(features, used), self.start[used])
@@ -101,7 +115,40 @@ class Model:
         return {f"fold_{number}": fold.weights for number, fold in enumerate(self.folds, start=1)}
 
     def encode(self) -> bytes:
-        return documents.encode(documents.stamped("model", FORMAT_VERSION, asdict(self)), None)
+        return documents.encode(
+            documents.stamped("model", FORMAT_VERSION, {"model": asdict(self)}), None
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a JSON file."""
+        write_whole(as_path(path), self.encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        """Read a saved model, or the one in a result folder."""
+        path = as_path(path)
+        document = documents.load(
+            path / FILE_NAME if path.is_dir() else path, "model", FORMAT_VERSION
+        )
+        try:
+            return cls._restore(document["model"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The model in {path} is damaged: {error!r}.") from None
+
+    @classmethod
+    def _restore(cls, content: Mapping[str, Any]) -> "Model":
+        return cls(
+            content["kind"],
+            tuple(content["features"]),
+            content["seed"],
+            documents.restore(Fills, content["fills"]),
+            np.array(content["start"], float),
+            tuple(documents.restore(Fold, fold) for fold in content["folds"]),
+            {run: cls._restore(model) for run, model in content["runs"].items()},
+        )
+
+    def __repr__(self) -> str:
+        return f"<Model: {self.kind} on {len(self.features)} features, {len(self.folds)} folds>"
 
 
 def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarray:

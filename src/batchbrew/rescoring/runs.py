@@ -56,10 +56,10 @@ def run_table(runs: pl.DataFrame, counts: RunCounts) -> pl.DataFrame:
     flag = (
         pl.when((imbalance > 0.1 * n_null) & (imbalance > 2.5 * n_null.sqrt()))
         .then(pl.lit("unbalanced"))
-        .when(decoys > expected + 4 * expected.sqrt())
-        .then(pl.lit("high error"))
         .when(rate < _WEAK_SHARE * rate.median())
         .then(pl.lit("weak"))
+        .when(decoys > expected + 4 * expected.sqrt())
+        .then(pl.lit("high error"))
     )
     return (
         runs.join(counts.per_run, on="run_key")
@@ -84,7 +84,7 @@ def run_notes(table: pl.DataFrame, counts: RunCounts) -> list[str]:
     meanings = {
         "unbalanced": "Low-scoring matches are not half decoys, as the q-values assume, in",
         "high error": "The error among accepted matches is well above 1% (see run_qvalue) in",
-        "weak": "Far fewer matches pass than in the median run in",
+        "weak": "Far fewer matches pass than in the median run (see run_qvalue) in",
     }
     notes = [
         f"{meaning} {len(names)} of {table.height} runs: {listing(names, 5)}."

@@ -7,12 +7,18 @@ import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
 from batchbrew.formats.psms import split_features
-from batchbrew.rescoring.competition import compete, with_distinct_ids, with_merit, with_spectra
+from batchbrew.rescoring.competition import (
+    compete,
+    with_distinct_ids,
+    with_merit,
+    with_spectra,
+    with_ties,
+)
 from batchbrew.rescoring.decoy_tags import untagged
 from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.rollup import PROTEIN_KEYS, Level
 from batchbrew.rescoring.settings import Settings
-from batchbrew.stats.hashing import hash_text
+from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 
 @dataclass
@@ -41,8 +47,18 @@ def score_partition(
     if has_rivals and not settings.multi_rank:
         matches = compete(matches)
     matches = with_distinct_ids(matches).drop("scan_key", "spectrum_key", "exp_mass")
+    return start_rollups(matches, store, settings, levels, n_buckets)
+
+
+def start_rollups(
+    matches: pl.DataFrame, store: Store, settings: Settings, levels: Sequence[Level], n_buckets: int
+) -> Scored:
+    """Ties here use only what the result holds, so that stored winners can join a larger cohort."""
+    identity = combine(matches["run_key"].to_numpy(), matches["peptidoform_key"].to_numpy())
     if "group" in matches.columns:
-        matches = matches.with_columns(group_key=hash_text(matches["group"]))
+        matches = matches.with_columns(group_key=hash_repetitive_text(matches["group"]))
+        identity = combine(identity, matches["group_key"].to_numpy())
+    matches = with_ties(matches, identity, settings.seed)
     if PROTEIN_KEYS in levels:
         # With the tag removed a target and its decoy share a key, so the better one stays.
         proteins = untagged(matches["proteins"], settings.decoy_pattern)

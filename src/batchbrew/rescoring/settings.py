@@ -15,6 +15,7 @@ class Training:
     n_folds: int = 3
     train_fdr: float = 0.01
     max_iter: int = 10
+    per_run: bool = False
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)
@@ -28,7 +29,7 @@ class Training:
 @dataclass(frozen=True)
 class Settings:
     training: Training | None
-    """None takes the score from the input."""
+    """None takes the score from the input, or from a saved model."""
     seed: int = 42
     multi_rank: bool = False
     lower_is_better: bool = False

@@ -1,0 +1,137 @@
+"""Killed jobs, competing jobs and full disks."""
+
+import io
+import os
+import pickle
+import resource
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from helpers import assert_same_tables, cli, in_order, snapshot
+
+import batchbrew as bb
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.job import start_job
+from batchbrew.engine.records import _DataUnpickler
+from batchbrew.simulate import candidate_table
+
+KILLED_AFTER_TASKS = """
+import os, sys
+from batchbrew.cli import main
+from batchbrew.engine.records import Records
+
+save, left = Records.save, [int(sys.argv.pop(1))]
+
+def save_then_die(*arguments):
+    save(*arguments)
+    left[0] -= 1
+    if not left[0]:
+        os.kill(os.getpid(), 9)
+
+Records.save = save_then_die
+main()
+"""
+SMALL = ("--memory-limit", "20MB", "--partitions", 3, "--work-dir")
+
+
+def kill_after(tasks, *arguments):
+    command = [sys.executable, "-c", KILLED_AFTER_TASKS, tasks, *arguments]
+    assert subprocess.run(list(map(str, command)), timeout=60).returncode == -9
+
+
+@pytest.mark.parametrize("tasks", [1, 8, 12, 30, 60])
+def test_a_killed_job_goes_on_where_it_stopped(tasks, pins, tmp_path):
+    arguments = ["rescore", *pins, "--out", tmp_path / "out", *SMALL, tmp_path / "work"]
+    kill_after(tasks, *arguments)
+    assert not (tmp_path / "out/summary.json").exists()
+    assert f"{tasks} finished tasks are reused" in cli(*arguments, "--workers", 1).stderr
+    expected = bb.rescore(pins)
+    for name in ("psms", "peptides", "proteins", "run_peptides"):
+        assert in_order(pl.read_parquet(tmp_path / "out" / name)).equals(
+            in_order(getattr(expected, name))
+        )
+    assert not list((tmp_path / "work").iterdir())
+    assert not (tmp_path / "out/.batchbrew").exists()
+
+
+def test_a_killed_prediction_goes_on_too(tmp_path):
+    calibration = bb.calibrate(candidate_table(500), out=tmp_path / "calibration")
+    candidate_table(2000, seed=1).write_parquet(new := tmp_path / "new.parquet")
+    arguments = [
+        "predict",
+        new,
+        "--calibration",
+        tmp_path / "calibration",
+        "--out",
+        tmp_path / "out",
+        *SMALL,
+        tmp_path / "work",
+    ]
+    kill_after(21, *arguments)
+    assert "21 finished tasks are reused" in cli(*arguments).stderr
+    assert in_order(pl.read_parquet(tmp_path / "out/spectra")).equals(
+        in_order(calibration.predict(new).spectra)
+    )
+
+
+@pytest.mark.parametrize("change", ["input", "option"])
+def test_stale_work_is_never_reused(change, pins, tmp_path):
+    (pin := tmp_path / "run.pin").write_text(pins[0].read_text())
+    arguments = ["rescore", pin, "--out", tmp_path / "out", *SMALL, tmp_path / "work"]
+    kill_after(20, *arguments)
+    seed = 1 if change == "option" else 42
+    if change == "input":  # of the same size and date
+        before = pin.stat()
+        pin.write_text(pin.read_text().replace("\t0.", "\t1."))
+        os.utime(pin, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "reused" not in cli(*arguments, "--seed", seed).stderr
+    assert in_order(pl.read_parquet(tmp_path / "out/psms")).equals(
+        in_order(bb.rescore(pin, seed=seed).psms)
+    )
+
+
+def test_an_interrupted_job_keeps_its_work(pins, tmp_path, monkeypatch, caplog):
+    options, original = {"out": tmp_path / "out", "work_dir": tmp_path / "work"}, Engine.map
+
+    def interrupt(engine, label, /, *arguments, **shared):
+        if label == "Scoring":
+            raise KeyboardInterrupt
+        return original(engine, label, *arguments, **shared)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Engine, "map", interrupt)
+        bb.rescore(pins, **options)
+    assert_same_tables(bb.rescore(pins, **options), bb.rescore(pins))
+    assert "Resuming" in caplog.text
+
+
+def test_a_record_cannot_name_a_function():
+    with pytest.raises(pickle.UnpicklingError):
+        _DataUnpickler(io.BytesIO(pickle.dumps(os.getcwd))).load()
+
+
+def test_a_second_job_on_one_folder_is_refused(pins, tmp_path):
+    with start_job({"out": tmp_path}, [], []):
+        done = cli("rescore", *pins, "--out", tmp_path)
+    assert done.exit_code == 2
+    assert "Another job is writing" in done.stderr
+    assert cli("rescore", *pins, "--out", tmp_path).exit_code == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--format", "tsv"], ["--memory-limit", "10MB"]], ids=str)
+def test_a_full_disk_gives_one_message_and_leaves_the_earlier_result(flags, pins, tmp_path):
+    cli("rescore", pins[0], "--out", tmp_path)
+    before = snapshot(tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-m", "batchbrew", "rescore", *pins, "--out", tmp_path, *flags],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: Cannot write to")
+    assert done.stderr.count("\n") == 1
+    assert snapshot(tmp_path) == before
