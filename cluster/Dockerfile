@@ -10,12 +10,15 @@ RUN apt-get update \
 
 # No virtual environment: the launcher uses a login shell, which resets PATH.
 # ray[default] has the dashboard that takes KubeRay's jobs. boto3 lets an AWS head start workers.
+# It follows the botocore that s3fs chose: asked for together, they make pip backtrack.
 WORKDIR /opt/batchbrew
 COPY pyproject.toml README.md LICENSE ./
 COPY src src
 # The versions are bounded in pyproject.toml, which hadolint does not read.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[s3,molecules]" "ray[default]>=2.61,<3" "boto3>=1.35,<2"
+RUN pip install --no-cache-dir ".[s3,molecules]" "ray[default]>=2.61,<3" \
+    && botocore=$(python -c "import botocore; print(botocore.__version__)") \
+    && pip install --no-cache-dir "boto3==$botocore" "botocore==$botocore"
 
 # The launcher mounts files that belong to the host's first user, 1000. It finds the home folder
 # in the image's HOME, and puts the token in .ray, which Docker would otherwise create for root.
