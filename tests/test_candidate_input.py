@@ -117,6 +117,24 @@ def test_one_hot_and_underflowing_probabilities(nonconformity):
         assert calibration.predict(extreme[1000:], labels[1000:]).metrics["coverage"] > 0.87
 
 
+def test_a_list_of_one_keeps_its_candidate():
+    spectra = predict(new=NEW.filter("is_correct")).spectra
+    assert spectra.select("set_size", "confidence", "covered").unique().rows() == [(1, 1.0, True)]
+
+
+def test_molecules_roll_up_over_runs():
+    clearer = NEW.with_columns(pl.col("score") * 2, run=pl.lit("b"))
+    result = predict(
+        new=pl.concat([NEW.with_columns(run=pl.lit("a")), clearer]), job={"n_partitions": 3}
+    )
+    assert result.molecules.select("best_run", "n_spectra", "runs").unique().rows() == [
+        ("b", 2, ["a", "b"])
+    ]
+    assert sorted(result.molecules["best_qvalue"]) == sorted(
+        result.spectra.filter(run="b")["qvalue"]
+    )
+
+
 def test_any_correct_candidate_covers():
     second = pl.int_range(pl.len()).over("spectrum_id") == 1
     known, new = (table.with_columns(pl.col("is_correct") | second) for table in (KNOWN, NEW))

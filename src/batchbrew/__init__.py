@@ -17,12 +17,22 @@ if TYPE_CHECKING:
     from batchbrew.rescoring.rank import RankResult as RankResult
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
+    from batchbrew.retrieval.api import Retrieval as Retrieval
+    from batchbrew.retrieval.api import retrieve as retrieve
+    from batchbrew.retrieval.api import split as split
+    from batchbrew.retrieval.api import train as train
+    from batchbrew.retrieval.network import FingerprintModel as FingerprintModel
 
 # Names load on first use, so that `batchbrew --help` does not wait for Polars.
 _HOMES = {
     "Calibration": "conformal.calibration",
     "Prediction": "conformal.prediction",
     "calibrate": "conformal.api",
+    "FingerprintModel": "retrieval.network",
+    "Retrieval": "retrieval.api",
+    "retrieve": "retrieval.api",
+    "split": "retrieval.api",
+    "train": "retrieval.api",
     "InputError": "errors",
     "JobError": "errors",
     "Model": "rescoring.model",

@@ -8,10 +8,13 @@ from batchbrew.cli.demo import demo
 from batchbrew.cli.evaluate import evaluate
 from batchbrew.cli.predict import predict
 from batchbrew.cli.rescore import rescore
+from batchbrew.cli.retrieve import retrieve
+from batchbrew.cli.split import split
+from batchbrew.cli.train import train
 
 
 @click.group(
-    commands=[demo, rescore, evaluate, calibrate, predict],
+    commands=[demo, rescore, evaluate, calibrate, predict, train, retrieve, split],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="batchbrew")

@@ -105,3 +105,9 @@ candidate_options = options(
     ),
     job_options,
 )
+spectrum_options = options(
+    click.argument("spectra", nargs=-1, required=True, metavar="SPECTRA..."),
+    click.option("--cache-dir", metavar="DIR", help="For structures [~/.cache/batchbrew]."),
+    seed_option,
+    job_options,
+)

@@ -50,7 +50,9 @@ class Calibration:
             f"{out} holds a calibration, which the result would replace. Choose another folder.",
         )
         recipe = (self.fitted.encode(), reweight, named) if candidates.sources else None
-        with start_job(options, candidates.sources, ("sets", "spectra"), recipe) as job:
+        with start_job(
+            options, candidates.sources, ("sets", "spectra", "molecules"), recipe
+        ) as job:
             result = predicting.predict(
                 job.engine, self.fitted, candidates, reweight, named, out is not None
             )
@@ -66,7 +68,9 @@ class Calibration:
                     name: like(table, _sorted(rows.collect())) for name, rows in tables.items()
                 }
                 job.lends_work_files = False
-        return Prediction(tables["spectra"], result.summary, None, lambda: tables["sets"])
+        return Prediction(
+            tables["spectra"], result.summary, None, lambda: tables["sets"], tables["molecules"]
+        )
 
     def save(self, folder: PathLike) -> None:
         with start_job({"out": folder}, [], FILES) as job:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal import metrics
+from batchbrew.conformal import metrics, molecules
 from batchbrew.conformal.calibrating import check_array_variables
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
@@ -22,7 +22,8 @@ from batchbrew.conformal.thresholds import (
     one_per_molecule,
 )
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Store, TablePart
+from batchbrew.engine.partitions import by_bucket
+from batchbrew.engine.store import Piece, Scattered, Store, TablePart
 from batchbrew.errors import require
 from batchbrew.formats.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform
@@ -78,9 +79,9 @@ def predict(
     counts = np.sum([cut.wrong_above for cut in cuts], axis=0)
     pvalues = (1 + np.arange(len(counts))) / (fitted.spectra["molecule"].n_unique() + 1)
     qvalues = benjamini_hochberg(pvalues, counts)
-    parts, totals, outcomes = zip(
-        *engine.map("Writing spectra", _finish, pieces, qvalues=qvalues), strict=True
-    )
+    n_buckets = 0 if arrays else engine.buckets_for(2 * sum(piece.size for piece in pieces))
+    finished = engine.map("Writing spectra", _finish, pieces, qvalues=qvalues, n_buckets=n_buckets)
+    parts, totals, outcomes, sent = zip(*finished, strict=True)
     total = pl.concat(totals).sum().row(0, named=True)
     summary = {
         "job": "predict",
@@ -98,6 +99,9 @@ def predict(
     }
     summary["notes"] = _notes(fitted, summary)
     tables = {"spectra": list(parts), "sets": [cut.sets for cut in cuts if cut.sets]}
+    tables["molecules"] = engine.map(
+        "Writing molecules", molecules.finish, by_bucket(sent, n_buckets)
+    )
     kept = [
         (lists, cut.kept) for lists, cut in zip(arrays, cuts, strict=False) if cut.kept is not None
     ]
@@ -239,8 +243,8 @@ def set_table(described: Described, sizes: np.ndarray) -> pl.DataFrame:
 
 
 def _finish(
-    piece: Piece, store: Store, qvalues: np.ndarray
-) -> tuple[TablePart, pl.DataFrame, pl.DataFrame | None]:
+    piece: Piece, store: Store, qvalues: np.ndarray, n_buckets: int
+) -> tuple[TablePart, pl.DataFrame, pl.DataFrame | None, Scattered | None]:
     spectra = piece.read().rechunk()
     spectra = spectra.with_columns(
         qvalue=qvalues[spectra["wrong_above"].to_numpy()], confidence=_CONFIDENCE
@@ -269,6 +273,7 @@ def _finish(
         store.emit(spectra.select(columns)),
         totals,
         metrics.count_outcomes(spectra) if has_outcomes else None,
+        molecules.send(spectra, store, n_buckets) if n_buckets else None,
     )
 
 

@@ -18,6 +18,8 @@ class Prediction:
     mask: np.ndarray | None
     """For an array: which of its cells are kept."""
     _make_sets: Callable[[], Frame]
+    molecules: Frame | None = None
+    """One row per top candidate: its best annotation, its runs and its number of spectra."""
 
     @cached_property
     def sets(self) -> Frame:

@@ -33,6 +33,11 @@ class Budget:
         return cls(max(partition, _MB // 16), 0 if on_ray else free // 3)
 
     @property
+    def largest_partition(self) -> int:
+        """Overshooting the planned size is cheaper than a shuffle."""
+        return 2 * self.partition_bytes
+
+    @property
     def block_bytes(self) -> int:
         """How much text to parse at a time."""
         return min(self.partition_bytes // 2, 16 * _MB)

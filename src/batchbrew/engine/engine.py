@@ -1,16 +1,16 @@
 """Maps stages over items, with a store for what they produce."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from batchbrew.engine.budget import Budget
-from batchbrew.engine.executors import Executor
+from batchbrew.engine.executors import Executor, ProcessExecutor, ThreadExecutor
 from batchbrew.engine.records import Records
-from batchbrew.engine.store import Store
+from batchbrew.engine.store import Piece, Store
 
 R = TypeVar("R")
 
@@ -31,9 +31,18 @@ class Engine:
         return self.records.plan.workers if self.records is not None else self.executor.workers
 
     def map(
-        self, label: str, stage: Callable[..., R], items: Sequence[Any], /, **shared: Any
+        self,
+        label: str,
+        stage: Callable[..., R],
+        items: Sequence[Any],
+        spent: Callable[[Any], Iterable[Piece]] = lambda item: (),
+        /,
+        **shared: Any,
     ) -> list[R]:
-        """Call `stage(item, store, **shared)` for each item. Results keep the items' order."""
+        """Call `stage(item, store, **shared)` for each item. Results keep the items' order.
+
+        `spent` gives the pieces of an item that can go as soon as its task is done.
+        """
         self._stages += 1
         records, names = self.records, [f"{self._stages}-{place}" for place in range(len(items))]
         results = {
@@ -46,8 +55,18 @@ class Engine:
                 results[left[index]] = result
                 if records is not None:
                     records.save(names[left[index]], result)
+                self.store.release(p for p in spent(items[left[index]]) if p.extent is None)
                 advance()
         return [results[place] for place in range(len(items))]
+
+    @contextmanager
+    def in_processes(self, worthwhile: bool) -> Iterator["Engine"]:
+        """This engine, with processes in place of threads, for stages that hold the GIL."""
+        if worthwhile and isinstance(self.executor, ThreadExecutor) and self.executor.workers > 1:
+            with closing(ProcessExecutor(self.executor.workers)) as processes:
+                yield replace(self, executor=processes, records=None)
+        else:
+            yield self
 
     def buckets_for(self, size: float) -> int:
         """How many partitions to make of `size` bytes."""

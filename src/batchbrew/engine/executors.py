@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from threadpoolctl import ThreadpoolController
 
+ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
 
 class Executor(Protocol):
     workers: int
@@ -45,3 +47,16 @@ def one_blas_thread() -> Any:
 def _controller(n_modules: int) -> ThreadpoolController:
     """Finding the libraries is slow, and only an import can add one."""
     return ThreadpoolController()
+
+
+class ProcessExecutor(ThreadExecutor):
+    """For stages that hold the GIL. loky, unlike multiprocessing, needs no `__main__` guard."""
+
+    def __init__(self, workers: int) -> None:
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        self.workers = workers
+        self._pool = ProcessPoolExecutor(workers, env=ONE_THREAD)
+
+    def close(self) -> None:
+        self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]

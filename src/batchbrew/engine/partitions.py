@@ -81,10 +81,11 @@ def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:
             partitions[first].append(chunk.piece)
         else:
             to_split.append((chunk.piece, own))
-    for split in engine.map("Partitioning", _split, to_split, key=key, n_partitions=n_partitions):
+    for split in engine.map(
+        "Partitioning", _split, to_split, lambda item: item[:1], key=key, n_partitions=n_partitions
+    ):
         for place in np.flatnonzero(np.diff(split.row_offsets)).tolist():
             partitions[place].append(split[place])
-    engine.store.release(piece for piece, _ in to_split)
     whole_runs = all(width == 1 for _, width in routes.values())
     return Partitions([pieces for pieces in partitions if pieces], whole_runs)
 
@@ -101,7 +102,7 @@ def _routes(engine: Engine, chunks: Sequence[Chunk]) -> tuple[dict[int, tuple[in
             if runs:
                 units[runs] = units.get(runs, 0) + size
     target = _task_bytes(engine, int(sum(units.values())))
-    largest = 1.01 * target if engine.n_partitions else 2 * engine.budget.partition_bytes
+    largest = 1.01 * target if engine.n_partitions else engine.budget.largest_partition
     routes: dict[int, tuple[int, int]] = {}
     n_partitions, filled = 0, np.inf
     for runs, size in units.items():

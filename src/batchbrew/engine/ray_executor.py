@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from batchbrew.engine.budget import usable_cores
+from batchbrew.engine.executors import ONE_THREAD
 from batchbrew.engine.ray_start import connected
 from batchbrew.errors import JobError
 
@@ -17,13 +18,12 @@ logger = logging.getLogger("batchbrew")
 
 _MAX_ATTEMPTS = 4
 _PATIENCE_SECONDS = 300
-_ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class RayExecutor:
     def __init__(self, address: str, workers: int | None) -> None:
         self._exit = ExitStack()
-        variables = dict(_ONE_THREAD)
+        variables = dict(ONE_THREAD)
         if address == "local":  # Ray's own processes get a private home; credentials are in ours
             variables |= dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
         self._exit.enter_context(connected(address, workers or usable_cores()))

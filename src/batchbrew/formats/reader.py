@@ -65,7 +65,7 @@ def _read_text(spans: Iterable[Span], columns: Columns[L], size: int) -> Iterato
     known = columns.known
     blocks = (block for span in spans for block in text.read_blocks(span, known, size))
     for dialect, alike in groupby(blocks, key=itemgetter(0)):
-        for bundle in bundles((block for _, block in alike), lambda b: len(b.data), size // 2):
+        for bundle in bundles((block for _, block in alike), lambda b: len(b.data), size // 3):
             if dialect not in layouts:
                 layouts[dialect] = columns.resolve(text.describe(dialect, bundle[0]))
             yield layouts[dialect], parse_blocks(dialect, bundle, layouts[dialect].dtypes)

@@ -8,12 +8,16 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from batchbrew.errors import InputError, require
+from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.paths import PathLike, as_path, is_local
 
+TABLES = ("pin", "parquet", "tsv", "csv", "tab")
+SPECTRA = ("mgf", "msp", "parquet", "tsv", "csv")
 _COMPRESSION = r"\.(?:gz|zst|zstd|bz2|xz)"
 _COMPRESSED = re.compile(f"{_COMPRESSION}$", re.IGNORECASE)
-_EXTENSION = re.compile(rf"\.(pin|parquet|tsv|csv|tab)(?:{_COMPRESSION})?$", re.IGNORECASE)
+_EXTENSION = re.compile(
+    rf"\.(pin|parquet|tsv|csv|tab|mgf|msp|json)(?:{_COMPRESSION})?$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,15 @@ class Span:
 
 
 def find_sources(
-    locations: PathLike | Iterable[PathLike], taken: Collection[str] = ()
+    locations: PathLike | Iterable[PathLike],
+    taken: Collection[str] = (),
+    kinds: Collection[str] = TABLES,
 ) -> list[Source]:
-    """No source gets a name that is `taken`."""
+    """No source gets a name that is `taken`. A folder gives its files of these `kinds`."""
     if not isinstance(locations, Iterable) or isinstance(locations, str):
         locations = [locations]
     found: dict[object, tuple[Path, int, str]] = {}
-    for path in sorted({file for place in locations for file in _expand(place)}, key=str):
+    for path in sorted({file for place in locations for file in _expand(place, kinds)}, key=str):
         status = path.stat()
         if is_local(path):
             require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file. Save it first.")
@@ -73,7 +79,7 @@ def find_sources(
     return sorted(sources, key=lambda source: source.name)
 
 
-def _expand(location: PathLike) -> list[Path]:
+def _expand(location: PathLike, kinds: Collection[str]) -> list[Path]:
     path = as_path(location)
     if path.exists():  # a literal name wins, so that brackets in it mean nothing
         matches = [path]
@@ -81,19 +87,25 @@ def _expand(location: PathLike) -> list[Path]:
         matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
     else:
         matches = [path.with_segments(match) for match in path.fs.glob(path.path)]  # type: ignore[attr-defined]
-    files = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
+    files = [
+        file for match in matches for file in (_walk(match, kinds) if match.is_dir() else [match])
+    ]
     if not files:
-        problem = "holds no PIN, Parquet, TSV or CSV file" if matches else "does not exist"
+        problem = f"holds no file of type {listing(kinds)}" if matches else "does not exist"
         raise InputError(f"{location} {problem}. Check the path.")
     return [file.parent.resolve() / file.name if is_local(file) else file for file in files]
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path, kinds: Collection[str]) -> Iterator[Path]:
     stems: dict[str, Path] = {}
     for entry in sorted(folder.iterdir(), key=str):
         if entry.name.startswith("."):
             continue
-        if _EXTENSION.search(entry.name) and not entry.is_dir():
+        if (
+            (match := _EXTENSION.search(entry.name))
+            and match[1].lower() in kinds
+            and not entry.is_dir()
+        ):
             twin = stems.setdefault(stem(entry), entry)
             require(
                 twin is entry,
@@ -102,7 +114,7 @@ def _walk(folder: Path) -> Iterator[Path]:
             )
             yield entry
         elif entry.is_dir() and not _is_result_folder(entry):
-            yield from _walk(entry)
+            yield from _walk(entry, kinds)
 
 
 def _is_result_folder(folder: Path) -> bool:

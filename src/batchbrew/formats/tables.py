@@ -17,7 +17,7 @@ def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
         if table_format == "parquet":
             table.write_parquet(stream, compression="lz4", statistics=False)
         else:
-            flat = table.with_columns(pl.col(pl.List(pl.String)).list.join(";"))
+            flat = table.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(";"))
             # A leading apostrophe keeps a spreadsheet from running the text as a formula.
             guarded = flat.with_columns(pl.col(pl.String).str.replace(r"^('*[=+@-])", "'$1"))
             guarded.write_csv(stream, separator="\t")
@@ -43,4 +43,5 @@ def scan_table(paths: Sequence[Path], schema: pl.Schema) -> pl.LazyFrame:
         pl.scan_csv(**for_polars(path), separator="\t", schema=flat)
         .with_columns(pl.col(pl.String).str.replace(r"^'('*[=+@-])", "$1"))
         .with_columns(pl.col(lists).str.split(";").list.filter(pl.element() != ""))
+        .cast(schema)
     )

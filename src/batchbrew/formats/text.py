@@ -69,6 +69,11 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
         ) from error
 
 
+def read_text(source: Source) -> str:
+    with open_bytes(source) as stream:
+        return stream.read().decode("utf-8-sig")
+
+
 def read_line(stream: IO[bytes], source: Source) -> bytes:
     line = stream.readline(MAX_LINE_BYTES + 1)
     if len(line) > MAX_LINE_BYTES:
@@ -95,7 +100,7 @@ def read_dialect(
         for separator in sorted("\t,;", key=lambda mark: -line.count(mark.encode())):
             names = _split_header(line, separator, source)
             first_guess = first_guess or names
-            if sum(plain_name(name) in known for name in names) >= 2:
+            if sum(plain_name(name) in known for name in names) >= min(len(known), 2):
                 row, directions = read_line(stream, source), tuple[str, ...]()
                 if pin.is_direction_line(row):
                     directions = tuple(_split_header(row, separator, source))
@@ -172,7 +177,10 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
             if source.compressed:
                 data = b"".join([data, stream.read(size), read_line(stream, source)])
             else:  # finding the end first spares a copy of the block
-                stop = _next_line_start(stream, source, min(offset + size, end or source.size))
+                left = (end or source.size) - offset
+                stop = _next_line_start(
+                    stream, source, offset + (left if left < 1.5 * size else size)
+                )
                 stream.seek(offset)
                 data = stream.read(max(stop - offset, 0))
             if not dialect.ragged and b'"' in data and data.count(b'"') % 2:

@@ -65,7 +65,7 @@ def ingest(
         tasks,
         columns=columns,
         block=budget.block_bytes,
-        full=budget.partition_bytes,
+        full=budget.largest_partition,
     )
     names = {s.source.name: s.source for task in tasks for s in task if isinstance(s, Span)}
     where = listing((str(source.path) for source in names.values()), 3) or "The table"

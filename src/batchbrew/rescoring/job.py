@@ -92,7 +92,7 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
     n_buckets = engine.buckets_for(int(data.runs["n_matches"].sum()) * rollup.BYTES_PER_KEY)
     shared = {"settings": request.settings, "levels": levels, "n_buckets": n_buckets}
     scored = engine.map(
-        "Scoring", score_partition, partitions.pieces, model=request.model, **shared
+        "Scoring", score_partition, partitions.pieces, iter, model=request.model, **shared
     )
     engine.store.release(piece for pieces in partitions.pieces for piece in pieces)
     whole_runs = partitions.whole_runs

@@ -97,7 +97,7 @@ class StoredCohort:
         for part in self.parts:
             with parquet.reading(part):
                 rows = parquet.scan(part.path).select(pl.len()).collect().item()
-            step = -(-rows // -(-rows * _BYTES_PER_WINNER // (2 * engine.budget.partition_bytes)))
+            step = -(-rows // -(-rows * _BYTES_PER_WINNER // engine.budget.largest_partition))
             slices += [(part, first, step) for first in range(0, rows, step)]
         results = engine.map("Reading the cohort", _read_winners, slices, **shared)
         return [scored for scored, _ in results], sum(n for _, n in results) == self.runs.height

@@ -110,12 +110,12 @@ class Tables:
             "Writing psms",
             _finish_psms,
             list(zip(ranked, replies, strict=True)),
+            lambda item: [item[0].piece],
             settings=self.settings,
             n_buckets=1 if whole_runs else n_buckets,
         )
         finished, counts, sent = zip(*results, strict=True)
         self._keep("psms", finished)
-        engine.store.release(winners)
         if self._run_peptides:
             return RunCounts.merged(counts, self._add_run_peptides(self._run_peptides, False))
         pieces = (

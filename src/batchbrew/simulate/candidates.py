@@ -16,7 +16,7 @@ def candidate_table(
     Spectra of one molecule share their list, their difficulty and most of their noise.
     """
     random = np.random.default_rng([seed, 5])
-    lengths = random.integers(1, 2 * list_length, n_molecules)
+    lengths = random.integers(2, 2 * list_length - 1, n_molecules)
     molecule = np.repeat(np.arange(n_molecules), lengths)
     position = np.arange(len(molecule)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     signal = (position == 0) * skill * random.gamma(3, 1 / 3, n_molecules)[molecule]

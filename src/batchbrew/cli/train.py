@@ -1,0 +1,21 @@
+from typing import Any
+
+import click
+
+import batchbrew
+from batchbrew.cli.common import JobCommand, given, spectrum_options
+
+
+@click.command(cls=JobCommand)
+@click.option("--members", type=int, metavar="N", help="Networks in the ensemble [2].")
+@click.option("--epochs", type=int, metavar="N", help="Passes over the spectra [20].")
+@spectrum_options
+def train(spectra: tuple[str, ...], **options: Any) -> None:
+    """Learn to predict molecular fingerprints from annotated spectra.
+
+    \b
+    Examples:
+      batchbrew train library.mgf --out model
+      batchbrew train MassSpecGym.tsv --out model --members 8 --ray local
+    """
+    click.echo(f"Trained {batchbrew.train(spectra, **given(options))}\nWritten to {options['out']}")

@@ -1,0 +1,1 @@
+"""Spectra and structures to a table of scored candidates."""
