@@ -23,6 +23,18 @@ psm_options = options(
         is_flag=True,
         help="Keep every match, without competition.",
     ),
+    click.option(
+        "--peptide-fdr",
+        type=click.Choice(["best", "paired", "reset"]),
+        help="How peptides compete [best].",
+    ),
+    click.option(
+        "--pairs", metavar="FILE", help="Target and decoy peptides [paired by composition]."
+    ),
+    click.option("--entrapment", metavar="REGEX", help="Matches proteins known to be absent."),
+    click.option(
+        "--entrapment-ratio", type=float, metavar="R", help="Absent sequences per real one [1]."
+    ),
     column_options(
         is_decoy="the label",
         spectrum_id="the spectrum's identifier",
@@ -40,5 +52,11 @@ def print_summary(summary: Mapping[str, Any], out: str) -> None:
     runs = summary["n_runs"]
     click.echo(f"{summary['n_matches']:,} matches in {runs:,} run{'s' * (runs != 1)}. At 1% FDR:")
     for level, count in summary["discoveries"].items():
-        click.echo(f"  {count:>11,} {level}")
+        rows = [row for row in (summary["entrapment"] or {}).get(level, ()) if row["fdr"] == 0.01]
+        check = "".join(
+            f" (entrapment: {r['lower_bound']:.2%} to {r['upper_estimate']:.2%})" for r in rows
+        )
+        click.echo(f"  {count:>11,} {level}{check}")
+    if summary["paired_share"] is not None:
+        click.echo(f"{summary['paired_share']:.1%} of the peptides had a partner to compete with.")
     click.echo(f"Written to {out}")

@@ -10,8 +10,11 @@ from batchbrew.cli.psms import print_summary, psm_options
 @click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option(
-    "--model", metavar="svm|lda|DIR", help="What to learn, or a result whose model to apply [svm]."
+    "--model",
+    metavar="svm|lda|boost|DIR",
+    help="What to learn, or a result whose model to apply [svm].",
 )
+@click.option("--keep-leaks", is_flag=True, help="Keep features that give the label away.")
 @click.option("--per-run", is_flag=True, help="A model for each run, for mixed instruments.")
 @click.option("--extend", metavar="DIR", help="A finished result to add these runs to.")
 @click.option(

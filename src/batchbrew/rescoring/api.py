@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Unpack
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from batchbrew.formats import documents
 from batchbrew.formats.frames import Frame, collected, frame_header, is_frame, to_polars
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import PsmColumns
-from batchbrew.formats.sources import find_sources
+from batchbrew.formats.sources import Source, find_sources
 from batchbrew.rescoring.job import OUTPUTS, Request, run
 from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
@@ -37,7 +37,8 @@ def rescore(
     feature_cols: Sequence[str] | None = None,
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
-    model: str | PathLike | Model = "svm",
+    model: Any = "svm",
+    keep_leaks: bool = False,
     per_run: bool = False,
     extend: PathLike | None = None,
     n_folds: int = 3,
@@ -45,6 +46,10 @@ def rescore(
     max_iter: int = 10,
     seed: int = 42,
     multi_rank_rescoring: bool = False,
+    peptide_fdr: str = "best",
+    pairs: PathLike | None = None,
+    entrapment: str | None = None,
+    entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
 ) -> RescoreResult:
     """Learn a score from targets and decoys, and give q-values and PEPs at every level.
@@ -65,7 +70,15 @@ def rescore(
     pair_pattern
         A regex removed from run names, so that separate target and decoy searches compete.
     model
-        "svm" or "lda". A `Model`, or the path of a saved one, is applied without training.
+        "svm", "lda", "boost" or a scikit-learn classifier. A `Model`, or the path of a saved one,
+        is applied without training.
+    keep_leaks
+        Keep features that tell wrong targets from decoys.
+    peptide_fdr, pairs
+        "best" takes each peptide's best match; "paired" also lets it compete with its own decoy,
+        by composition or by the file `pairs`; "reset" trains by RESET.
+    entrapment, entrapment_ratio
+        A regex for known-absent proteins, and their number per real one.
     per_run
         Train a model for each run, for cohorts that mix instruments.
     extend
@@ -83,20 +96,50 @@ def rescore(
     require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
     require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
     columns = PsmColumns(named, None if feature_cols is None else tuple(feature_cols), pair_pattern)
-    settings = Settings(None, seed, multi_rank_rescoring, decoy_pattern=decoy_pattern)
+    settings = Settings(
+        None,
+        seed,
+        multi_rank_rescoring,
+        False,
+        decoy_pattern,
+        False,
+        peptide_fdr,
+        entrapment,
+        entrapment_ratio,
+    )
+    request = Request(columns, settings, pairs=_pair_files(pairs, peptide_fdr))
     if extend is not None:
         require(not is_frame(features), "extend takes files, not a frame.")
         require(model == "svm" and not per_run, "extend uses the cohort's own model.")
         return _run(features, _extension(StoredCohort.open(extend), columns, settings), options)
+    if hasattr(model, "fit"):
+        request, model = replace(request, estimator=model), "boost"
     if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
-        training = Training(model, n_folds, train_fdr, max_iter, per_run)
-        return _run(features, Request(columns, replace(settings, training=training)), options)
+        require(
+            not per_run or peptide_fdr != "reset", "RESET trains one model, so it excludes per_run."
+        )
+        training = Training(model, n_folds, train_fdr, max_iter, per_run, keep_leaks)
+        return _run(
+            features, replace(request, settings=replace(settings, training=training)), options
+        )
     require(feature_cols is None and not per_run, "A saved model fixes feature_cols and per_run.")
     saved = model if isinstance(model, Model) else Model.load(model)
-    request = Request(
-        replace(columns, features=saved.features), replace(settings, seed=saved.seed), saved
+    require(
+        saved.reset == (peptide_fdr == "reset"),
+        "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
     )
-    return _run(features, request, options)
+    columns, settings = (
+        replace(columns, features=saved.features),
+        replace(settings, seed=saved.seed),
+    )
+    return _run(
+        features, replace(request, columns=columns, settings=settings, model=saved), options
+    )
+
+
+def _pair_files(pairs: PathLike | None, peptide_fdr: str) -> Sequence[Source]:
+    require(pairs is None or peptide_fdr == "paired", "A file of pairs needs peptide_fdr paired.")
+    return () if pairs is None else find_sources(pairs)
 
 
 def _extension(cohort: StoredCohort, columns: PsmColumns, settings: Settings) -> Request:
@@ -108,7 +151,11 @@ def _extension(cohort: StoredCohort, columns: PsmColumns, settings: Settings) ->
         "extend uses the cohort's own settings. Leave out the other options, or rescore it whole.",
     )
     return Request(
-        replace(stored_columns, features=cohort.model.features), stored, cohort.model, cohort
+        replace(stored_columns, features=cohort.model.features),
+        stored,
+        cohort.model,
+        cohort,
+        pairs=find_sources(pairs) if (pairs := cohort.summary["pairs"]) else (),
     )
 
 
@@ -128,6 +175,10 @@ def evaluate(
     pair_pattern: str | None = None,
     seed: int = 42,
     multi_rank_rescoring: bool = False,
+    peptide_fdr: str = "best",
+    pairs: PathLike | None = None,
+    entrapment: str | None = None,
+    entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
 ) -> RescoreResult:
     """The result of `rescore` for a given score, which is ranked and reported as it is."""
@@ -135,8 +186,21 @@ def evaluate(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
     )
     columns = PsmColumns({**named, "score": score_col}, (), pair_pattern)
-    settings = Settings(None, seed, multi_rank_rescoring, lower_is_better, decoy_pattern)
-    return _run(features, Request(columns, settings), options)
+    settings = Settings(
+        None,
+        seed,
+        multi_rank_rescoring,
+        lower_is_better,
+        decoy_pattern,
+        False,
+        peptide_fdr,
+        entrapment,
+        entrapment_ratio,
+    )
+    require(peptide_fdr != "reset", "RESET trains a model, so it belongs to rescore.")
+    return _run(
+        features, Request(columns, settings, pairs=_pair_files(pairs, peptide_fdr)), options
+    )
 
 
 def _named(*columns: str | None) -> Mapping[str, str]:

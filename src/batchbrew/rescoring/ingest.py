@@ -24,6 +24,7 @@ from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Span
 
 _SIZEABLE_RUN = 100
+_FILTERED_DECOY_SHARE = 0.06
 _TOO_SMALL_TO_TELL = 20
 
 
@@ -53,6 +54,14 @@ class Input:
     @property
     def n_rows(self) -> int:
         return sum(chunk.piece.rows for chunk in self.chunks)
+
+    @property
+    def decoy_share(self) -> float:
+        return int(self.runs["n_decoys"].sum()) / int(self.runs["n_matches"].sum())
+
+    @property
+    def looks_filtered(self) -> bool:
+        return self.decoy_share < _FILTERED_DECOY_SHARE
 
 
 def ingest(

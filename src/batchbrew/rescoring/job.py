@@ -12,17 +12,19 @@ from batchbrew.engine.partitions import partition
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import FrameSpan
-from batchbrew.formats.sources import Span
+from batchbrew.formats.sources import Source, Span
 from batchbrew.rescoring import rollup
+from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
 from batchbrew.rescoring.model import FILE_NAME, Model
+from batchbrew.rescoring.pairing import read_pairs
 from batchbrew.rescoring.runs import RunCounts, run_notes, run_table
 from batchbrew.rescoring.scoring import score_partition
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
 from batchbrew.rescoring.stored import StoredCohort
 from batchbrew.rescoring.tables import Tables
 from batchbrew.rescoring.tally import Tally
-from batchbrew.rescoring.training import train
+from batchbrew.rescoring.training import check_saved, train
 
 LEVELS = ("psms", "peptidoforms", "peptides", "proteins")
 OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", FILE_NAME)
@@ -35,11 +37,16 @@ class Request:
     model: Model | None = None
     """A saved model, to apply in place of training."""
     cohort: StoredCohort | None = None
+    estimator: Any = None
+    pairs: Sequence[Source] = ()
 
     def recipe(self) -> object:
+        if self.estimator is not None or (self.model and not self.model.is_data):
+            return None
         return (
             self.columns,
             self.settings,
+            self.pairs,
             self.model and self.model.encode(),
             self.cohort and self.cohort.parts,
         )
@@ -56,29 +63,35 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     engine, settings, model = job.engine, request.settings, request.model
     data = ingest(engine, tasks, request.columns)
     notes = _input_notes(data, settings)
+    leaks: list[str] = []
+    if settings.training is not None or model is not None:
+        trained = (
+            check_saved(engine, data, model)
+            if model
+            else train(engine, data, settings, request.estimator)
+        )
+        model, leaks = trained.model, trained.leaks
+        notes += trained.notes
     if request.cohort is not None:
         data = _joined(data, request.cohort)
-    if settings.training is not None:
-        trained = train(engine, data, settings.training, settings.seed)
-        model = trained.model
-        notes += trained.notes
     tables, counts = _score_and_count(engine, data, replace(request, model=model))
 
-    runs = run_table(data.runs, counts)
+    runs = run_table(data.runs, counts, settings.decoy_weight)
     tables.parts["runs"] = [engine.store.emit(runs)]
-    files = {}
+    files: dict[str, bytes] = {}
     if model is not None:
         weights = pl.DataFrame({"feature": model.features, **model.weights_by_fold()})
         tables.parts["feature_weights"] = [engine.store.emit(weights)]
-        files[FILE_NAME] = model.encode()
+        files = {FILE_NAME: model.encode()} if model.is_data else {}
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
-    summary = _summary(data, request, tables, model, notes)
+    summary = _summary(data, request, tables, model, notes) | {"leaks": leaks}
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
 
 
 def _joined(data: Input, cohort: StoredCohort) -> Input:
     require(
-        ("proteins" in data.roles) == ("proteins" in cohort.summary["discoveries"]),
+        cohort.model.reset
+        or ("proteins" in data.roles) == ("proteins" in cohort.summary["discoveries"]),
         "Either the cohort or the new runs have no protein column. Give both one, or neither.",
     )
     return replace(
@@ -89,6 +102,9 @@ def _joined(data: Input, cohort: StoredCohort) -> Input:
 def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tables, RunCounts]:
     partitions = partition(engine, data.chunks, "scan_key")
     levels = _levels(data, request.settings)
+    if request.settings.peptide_fdr == "paired":
+        pairs = engine.store.put(read_pairs(request.pairs)) if request.pairs else None
+        levels[1] = replace(levels[1], is_paired=True, pairs=pairs)
     n_buckets = engine.buckets_for(int(data.runs["n_matches"].sum()) * rollup.BYTES_PER_KEY)
     shared = {"settings": request.settings, "levels": levels, "n_buckets": n_buckets}
     scored = engine.map(
@@ -107,7 +123,11 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
 
 
 def _levels(data: Input, settings: Settings) -> list[rollup.Level]:
-    if "proteins" not in data.roles:
+    require(
+        not settings.entrapment or "proteins" in data.roles, "entrapment needs a protein column."
+    )
+    # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
+    if "proteins" not in data.roles or settings.peptide_fdr == "reset":
         return [rollup.PEPTIDOFORMS, rollup.PEPTIDES]
     if settings.protein_keys:
         return [rollup.PEPTIDOFORMS, rollup.PEPTIDES, rollup.PROTEIN_KEYS]
@@ -122,6 +142,11 @@ def _input_notes(data: Input, settings: Settings) -> list[str]:
         notes.append(
             f"{sum(data.filled_cells.values()):,} empty or infinite feature cells were filled, "
             f"without regard to the label, in {listing(data.filled_cells)}."
+        )
+    if data.looks_filtered:
+        notes.append(
+            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks filtered to "
+            "a low FDR already. Leaks cannot be checked; give the unfiltered search if you can."
         )
     if settings.decoy_pattern and "proteins" not in data.roles:
         notes.append("decoy_pattern has no effect, since there is no protein column.")
@@ -156,9 +181,14 @@ def _summary(
             name: tables.tallies[name].at() for name in LEVELS if name in tables.tallies
         },
         "notes": notes,
-        "pi0": psms.n_decoys / max(psms.n_targets, 1),
-        "n_iterations": [fold.n_iterations for fold in model.folds] if model else [],
+        "pi0": request.settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
+        "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],
         "features": list(model.features) if model else [],
+        "model": model and model.kind,
+        "entrapment": request.settings.entrapment
+        and entrapment_summary(tables.tallies, request.settings.entrapment_ratio),
+        "paired_share": tables.paired_share,
+        "pairs": [str(source.path) for source in request.pairs],
         "unused_columns": list(data.layout.unused),
         "filled_cells": data.filled_cells,
         "empty_runs": data.empty_sources,

@@ -1,13 +1,13 @@
 """A trained model: all that scoring needs, as versioned data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import InputError
+from batchbrew.errors import InputError, require
 from batchbrew.formats import documents
 from batchbrew.formats.paths import PathLike, as_path, write_whole
 from batchbrew.formats.psms import feature_column, is_charge_indicator
@@ -15,12 +15,14 @@ from batchbrew.rescoring.competition import leading_peptides
 from batchbrew.stats.hashing import seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import rows_by_value
+from batchbrew.stats.trees import Tree, sum_trees
 
 FORMAT_VERSION = 1
 FILE_NAME = "model.json"
 SCORE_STEP = 2.0**-13
 """Scores lie on this grid, so that the table of counts per score stays small."""
 _BLOCK_ROWS = 65_536
+_LINEAR_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,29 @@ class Fold:
     n_iterations: int
     zero: float = 0.0
     unit: float = 1.0
+    trees: tuple[Tree, ...] = ()
+    estimator: Any = None
+    """The caller's own classifier, which cannot be saved."""
 
     def score(self, columns: np.ndarray) -> np.ndarray:
         weights = self.weights / self.scale / self.unit
         start = (self.intercept - self.zero) / self.unit - sum((weights * self.mean).tolist())
         return weighted_sum(columns, weights, start)
+
+    def extended(self, columns: np.ndarray, linear: np.ndarray, margin: np.ndarray) -> np.ndarray:
+        """What a flexible model sees: standardised features, the linear score and its margin."""
+        standardised = (columns - self.mean[:, None]) / self.scale[:, None]
+        return np.vstack([standardised, linear, margin]).clip(-1e30, 1e30).astype(np.float32)
+
+    def refined(self, extended: np.ndarray) -> np.ndarray:
+        """Log-odds of being a target."""
+        if self.estimator is None:
+            # Trees are flat where they saw no decoys, and the linear score still orders those.
+            return sum_trees(self.trees, extended) + _LINEAR_SHARE * extended[-2]
+        if hasattr(self.estimator, "decision_function"):
+            return self.estimator.decision_function(extended.T)
+        odds = self.estimator.predict_proba(extended.T) + 1e-6
+        return np.log(odds[:, 1] / odds[:, 0])
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,6 +98,10 @@ class Model:
     folds: tuple[Fold, ...]
     runs: Mapping[str, "Model"] = field(default_factory=dict)
     """Runs with a model of their own. Any other run gets this one."""
+    n_repeats: int = 1
+    """How many assignments of peptides to folds `folds` holds. Their scores are averaged."""
+    reset: bool = False
+    """Whether this is RESET's one model, which was trained on half of the decoys."""
 
     def score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
         """Each match's score from the model that never saw its leading peptide."""
@@ -96,25 +120,56 @@ class Model:
             leaders = leading_peptides(matches, start)
         else:
             leaders = matches["peptide_key"].to_numpy()
-        folds = fold_of(leaders, self.seed, len(self.folds))
-        scores = np.empty(matches.height)
-        for first in range(0, matches.height, _BLOCK_ROWS):
+        spectra = spectrum_numbers(matches) if has_rivals and self.is_flexible else None
+        size = len(self.folds) // self.n_repeats
+        total = np.zeros(matches.height)
+        for repeat in range(self.n_repeats):
+            folds = self.folds[repeat * size : (repeat + 1) * size]
+            numbers = fold_of(leaders, self.seed, size, repeat)
+            scores = np.empty(matches.height)
+            for fold, rows, columns in self._blocks(features, folds, numbers):
+                scores[rows] = fold.score(columns)
+            if self.is_flexible:
+                margin = margins(scores, spectra)
+                for fold, rows, columns in self._blocks(features, folds, numbers):
+                    scores[rows] = fold.refined(fold.extended(columns, scores[rows], margin[rows]))
+            total += scores
+        return np.round(total / (self.n_repeats * SCORE_STEP)) * SCORE_STEP + 0.0
+
+    @property
+    def is_flexible(self) -> bool:
+        return bool(self.folds[0].trees) or not self.is_data
+
+    @property
+    def is_data(self) -> bool:
+        return self.folds[0].estimator is None
+
+    def _blocks(
+        self, features: pl.DataFrame, folds: Sequence[Fold], numbers: np.ndarray
+    ) -> Iterator[tuple[Fold, np.ndarray, np.ndarray]]:
+        for first in range(0, features.height, _BLOCK_ROWS):
             block = slice(first, first + _BLOCK_ROWS)
             columns = self._columns(features[block], range(len(self.features)))
-            for number, fold in enumerate(self.folds):
-                rows = np.flatnonzero(folds[block] == number)
-                scores[first + rows] = fold.score(columns.take(rows, axis=1))
-        return np.round(scores / SCORE_STEP) * SCORE_STEP + 0.0
+            for number, fold in enumerate(folds):
+                if len(rows := np.flatnonzero(numbers[block] == number)):
+                    yield fold, first + rows, columns.take(rows, axis=1)
 
     def _columns(self, matches: pl.DataFrame, places: Sequence[int]) -> np.ndarray:
         columns = feature_columns(matches, [self.features[place] for place in places])
         self.fills.apply(columns, places)
         return columns
 
+    @property
+    def first_folds(self) -> tuple[Fold, ...]:
+        return self.folds[: len(self.folds) // self.n_repeats]
+
     def weights_by_fold(self) -> dict[str, np.ndarray]:
-        return {f"fold_{number}": fold.weights for number, fold in enumerate(self.folds, start=1)}
+        return {
+            f"fold_{number}": fold.weights for number, fold in enumerate(self.first_folds, start=1)
+        }
 
     def encode(self) -> bytes:
+        require(self.is_data, "A model with a classifier of your own cannot be saved.")
         return documents.encode(
             documents.stamped("model", FORMAT_VERSION, {"model": asdict(self)}), None
         )
@@ -145,10 +200,14 @@ class Model:
             np.array(content["start"], float),
             tuple(documents.restore(Fold, fold) for fold in content["folds"]),
             {run: cls._restore(model) for run, model in content["runs"].items()},
+            content["n_repeats"],
+            content["reset"],
         )
 
     def __repr__(self) -> str:
-        return f"<Model: {self.kind} on {len(self.features)} features, {len(self.folds)} folds>"
+        return (
+            f"<Model: {self.kind} on {len(self.features)} features, {len(self.first_folds)} folds>"
+        )
 
 
 def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
@@ -160,5 +219,31 @@ def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarra
     return columns
 
 
-def fold_of(leading_peptide_keys: np.ndarray, seed: int, n_folds: int) -> np.ndarray:
-    return (seeded(leading_peptide_keys, seed, "fold") % n_folds).astype(np.uint8)
+def fold_of(
+    leading_peptide_keys: np.ndarray, seed: int, n_folds: int, repeat: int = 0
+) -> np.ndarray:
+    return (seeded(leading_peptide_keys, seed, "fold" + "+" * repeat) % n_folds).astype(np.uint8)
+
+
+def is_training_decoy(matches: pl.DataFrame, seed: int) -> np.ndarray:
+    """The half of the decoy peptides that RESET trains on, and then drops."""
+    return matches["is_decoy"].to_numpy() & (
+        seeded(matches["peptide_key"].to_numpy(), seed, "reset") % 2 == 0
+    )
+
+
+def spectrum_numbers(matches: pl.DataFrame) -> np.ndarray:
+    return np.unique(matches["spectrum_key"].to_numpy(), return_inverse=True)[1]
+
+
+def margins(scores: np.ndarray, spectra: np.ndarray | None) -> np.ndarray:
+    """How far each match is ahead of its best rival. 0 where it has none."""
+    if spectra is None:
+        return np.zeros(len(scores))
+    best, second = np.full((2, spectra.max(initial=0) + 1), -np.inf)
+    np.maximum.at(best, spectra, scores)
+    leads = scores == best[spectra]
+    np.maximum.at(second, spectra[~leads], scores[~leads])
+    is_alone = np.bincount(spectra, leads, len(best))[spectra] == 1
+    rival = np.where(leads & is_alone, second[spectra], best[spectra])
+    return np.where(rival > -np.inf, scores - rival, 0)

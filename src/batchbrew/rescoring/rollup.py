@@ -10,6 +10,7 @@ from batchbrew.engine.partitions import by_bucket
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.rescoring.competition import best_rows, with_merit
+from batchbrew.rescoring.pairing import pair_keys
 
 BYTES_PER_KEY = 128
 
@@ -20,6 +21,8 @@ class Level:
     key: str
     carried: tuple[str, ...]
     """Columns that the best match passes on."""
+    is_paired: bool = False
+    pairs: Piece | None = None
 
     def reduce(self, matches: pl.DataFrame) -> pl.DataFrame:
         """One row per key, from matches or from earlier reductions. `matches` has `merit`."""
@@ -33,7 +36,9 @@ class Level:
             totals |= {"low": pl.col("lists").min(), "high": pl.col("lists").max()}
         best = best_rows(matches, self.key, **totals)
         carried = [
-            name for name in (*self.carried, "group", "group_key") if name in matches.columns
+            name
+            for name in (*self.carried, "group", "group_key", "is_entrapment", "pair_key")
+            if name in matches.columns
         ]
         table = matches.select(self.key, *carried, "is_decoy", "score", "tie")[best["best"]]
         table = table.with_columns(best["n_psms"])
@@ -44,7 +49,10 @@ class Level:
 
     def send(self, matches: pl.DataFrame, store: Store, n_buckets: int) -> Scattered:
         table = self.reduce(matches)
-        return store.scatter(table, table[self.key].to_numpy() % n_buckets, n_buckets)
+        if self.is_paired:  # partners must meet in one bucket
+            table = table.with_columns(pair_key=pair_keys(table, self.pairs))
+        keys = table["pair_key" if self.is_paired else self.key].to_numpy()
+        return store.scatter(table, keys % n_buckets, n_buckets)
 
 
 PEPTIDOFORMS = Level("peptidoforms", "peptidoform_key", ("peptidoform",))

@@ -48,11 +48,15 @@ class RunCounts:
         )
 
 
-def run_table(runs: pl.DataFrame, counts: RunCounts) -> pl.DataFrame:
-    psms, decoys, n_null = pl.col("psms"), pl.col("accepted_decoys"), pl.col("n_null")
+def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.DataFrame:
+    psms, decoys, n_null = (
+        pl.col("psms"),
+        decoy_weight * pl.col("accepted_decoys"),
+        pl.col("n_null"),
+    )
     rate = psms / pl.col("n_psms")
     expected = 2 * REPORTED_FDR * psms + 1
-    imbalance = (pl.col("null_decoys") - n_null / 2).abs()
+    imbalance = (pl.col("null_decoys") - n_null / (1 + decoy_weight)).abs()
     flag = (
         pl.when((imbalance > 0.1 * n_null) & (imbalance > 2.5 * n_null.sqrt()))
         .then(pl.lit("unbalanced"))

@@ -1,16 +1,28 @@
 """A bounded hash sample of whole spectra, ready to train on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Piece
+from batchbrew.errors import listing, require
 from batchbrew.formats.psms import feature_column, split_features
+from batchbrew.rescoring.boosting import Boosted, boost_fold
 from batchbrew.rescoring.competition import leading_peptides, with_spectra
+from batchbrew.rescoring.leaks import separating_features, worst_leak
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
-from batchbrew.rescoring.model import Fills, Model, feature_columns, fold_of
+from batchbrew.rescoring.model import (
+    Fills,
+    Fold,
+    Model,
+    feature_columns,
+    fold_of,
+    is_training_decoy,
+    spectrum_numbers,
+)
 from batchbrew.rescoring.settings import Training
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.linear import weighted_sum
@@ -35,6 +47,8 @@ class Start:
     fills: Fills
     direction: np.ndarray
     n_positives: int
+    separating: list[int]
+    """Features that all but separate targets from decoys."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +57,7 @@ class Trainer:
     default_direction: np.ndarray | None
     training: Training
     seed: int
+    estimator: Any = None
 
     def draw(self, piece: Piece, shares: float | np.ndarray) -> pl.DataFrame:
         """`shares` is the chance of each row's spectrum to be drawn."""
@@ -63,9 +78,7 @@ class Trainer:
         fills = Fills.of(columns, self.features)
         fills.apply(columns, range(len(self.features)))
         if has_rivals:
-            matches = matches.with_columns(
-                spectrum=pl.col("spectrum_key").rank("dense").cast(pl.Int64)
-            )
+            matches = matches.with_columns(spectrum=spectrum_numbers(matches))
         labels = self._labels(matches)
         direction, passed = labels.best_feature(columns)
         if self.default_direction is not None:
@@ -78,17 +91,61 @@ class Trainer:
         table = matches.with_columns(
             *map(pl.Series, map(feature_column, self.features), columns), leader=leaders
         )
+        n_positives = passed.n_targets * (passed.fdr == self.training.train_fdr)
         return table, Start(
-            fills, direction, passed.n_targets * (passed.fdr == self.training.train_fdr)
+            fills, direction, n_positives, separating_features(columns, labels.n_targets)
         )
 
-    def train_fold(self, sample: pl.DataFrame, number: int) -> TrainedFold:
-        folds = fold_of(sample["leader"].to_numpy(), self.seed, self.training.n_folds)
-        table = sample.filter(folds != number)
-        inner_half = seeded(table["leader"].to_numpy(), self.seed, "inner split") % 2 == 0
-        columns = feature_columns(table, self.features)
+    def without(self, places: Sequence[int]) -> "Trainer":
+        kept = [place for place in range(len(self.features)) if place not in places]
+        require(
+            kept,
+            f"Every feature gives the label away ({listing(self.features)}), so no q-value would "
+            "be true. Check how the decoys were made, or set keep_leaks.",
+        )
+        default = None if self.default_direction is None else self.default_direction[kept]
+        default = default if default is not None and default.any() else None
+        return replace(
+            self, features=tuple(self.features[p] for p in kept), default_direction=default
+        )
+
+    def training_rows(self, sample: pl.DataFrame, number: int | None) -> pl.DataFrame:
+        """The rows for one fold of one repeat, numbered through. None gives RESET's rows."""
+        if number is not None:
+            repeat, fold = divmod(number, self.training.n_folds)
+            return sample.filter(
+                fold_of(sample["leader"].to_numpy(), self.seed, self.training.n_folds, repeat)
+                != fold
+            )
+        # The decoys that estimate the error pass for targets, also in the order of the rows.
+        hidden = sample.with_columns(is_decoy=is_training_decoy(sample, self.seed))
+        blind = hidden.sort("is_decoy", "spectrum_key", pl.col("tie") // 2)
+        return (
+            blind.filter(pl.col("peptide_key") == pl.col("leader"))
+            .unique("leader", keep="first", maintain_order=True)
+            .drop("spectrum", strict=False)
+        )
+
+    def train_fold(self, rows: pl.DataFrame) -> TrainedFold:
+        columns = feature_columns(rows, self.features)
         return train_fold(
-            columns, self._labels(table), inner_half, self.default_direction, self.training
+            columns,
+            self._labels(rows),
+            self._inner_half(rows),
+            self.default_direction,
+            self.training,
+        )
+
+    def boost_fold(self, rows: pl.DataFrame, fold: Fold, checks: bool) -> Boosted:
+        columns = feature_columns(rows, self.features)
+        return boost_fold(
+            fold,
+            columns,
+            self._labels(rows),
+            self._inner_half(rows),
+            self.seed,
+            self.estimator,
+            checks,
         )
 
     def model(self, start: Start, trained: Sequence[TrainedFold]) -> Model:
@@ -96,6 +153,23 @@ class Trainer:
         return Model(
             self.training.model, self.features, self.seed, start.fills, start.direction, folds
         )
+
+    def worst_leak(self, sample: pl.DataFrame, model: Model) -> int | None:
+        scores = model.score(sample, sample, has_rivals="spectrum" in sample)
+        rows = np.flatnonzero(self._labels(sample).winning(scores) > -np.inf)
+        rows = rows[
+            np.argsort(sample["spectrum_key"].to_numpy()[rows], kind="stable")
+        ]  # blind to the label
+        is_decoy, peptides = (sample[name].to_numpy()[rows] for name in ("is_decoy", "peptide_key"))
+        return worst_leak(
+            feature_columns(sample, self.features).take(rows, axis=1),
+            is_decoy,
+            scores[rows],
+            peptides,
+        )
+
+    def _inner_half(self, rows: pl.DataFrame) -> np.ndarray:
+        return seeded(rows["leader"].to_numpy(), self.seed, "inner split") % 2 == 0
 
     def _labels(self, sample: pl.DataFrame) -> Labels:
         spectra = sample["spectrum"].to_numpy() if "spectrum" in sample else None

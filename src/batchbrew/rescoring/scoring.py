@@ -15,7 +15,8 @@ from batchbrew.rescoring.competition import (
     with_ties,
 )
 from batchbrew.rescoring.decoy_tags import untagged
-from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.entrapment import is_entrapment
+from batchbrew.rescoring.model import Model, is_training_decoy
 from batchbrew.rescoring.rollup import PROTEIN_KEYS, Level
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
@@ -46,6 +47,8 @@ def score_partition(
     store.forget(pieces)
     if has_rivals and not settings.multi_rank:
         matches = compete(matches)
+    if model is not None and model.reset:
+        matches = matches.filter(~is_training_decoy(matches, settings.seed))
     matches = with_distinct_ids(matches).drop("scan_key", "spectrum_key", "exp_mass")
     return start_rollups(matches, store, settings, levels, n_buckets)
 
@@ -59,6 +62,8 @@ def start_rollups(
         matches = matches.with_columns(group_key=hash_repetitive_text(matches["group"]))
         identity = combine(identity, matches["group_key"].to_numpy())
     matches = with_ties(matches, identity, settings.seed)
+    if settings.entrapment:
+        matches = matches.with_columns(is_entrapment(matches["proteins"], settings))
     if PROTEIN_KEYS in levels:
         # With the tag removed a target and its decoy share a key, so the better one stays.
         proteins = untagged(matches["proteins"], settings.decoy_pattern)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from batchbrew.errors import InputError, require, require_choice
 
-MODELS = ("svm", "lda")
+MODELS = ("svm", "lda", "boost")
+PEPTIDE_FDRS = ("best", "paired", "reset")
 REPORTED_FDR = 0.01
 
 
@@ -16,9 +17,13 @@ class Training:
     train_fdr: float = 0.01
     max_iter: int = 10
     per_run: bool = False
+    keep_leaks: bool = False
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)
+        require(
+            not self.per_run or self.model != "boost", "per_run takes a linear model: svm or lda."
+        )
         require(2 <= self.n_folds <= 100, f"n_folds must be from 2 to 100, not {self.n_folds}.")
         require(
             0 < self.train_fdr < 1, f"train_fdr must lie between 0 and 1, not {self.train_fdr}."
@@ -36,9 +41,20 @@ class Settings:
     decoy_pattern: str | None = None
     protein_keys: bool = False
     """Whether proteins are one key per match, and not a list to infer groups from."""
+    peptide_fdr: str = "best"
+    entrapment: str | None = None
+    entrapment_ratio: float = 1.0
 
     def __post_init__(self) -> None:
         check_pattern("decoy_pattern", self.decoy_pattern)
+        check_pattern("entrapment", self.entrapment)
+        require_choice("peptide_fdr", self.peptide_fdr, PEPTIDE_FDRS)
+        require(self.entrapment_ratio > 0, "entrapment_ratio must be above 0.")
+
+    @property
+    def decoy_weight(self) -> int:
+        """How many wrong targets a decoy stands for. RESET spends half of them on training."""
+        return 2 if self.peptide_fdr == "reset" else 1
 
 
 def check_pattern(name: str, pattern: str | None) -> None:

@@ -15,6 +15,8 @@ from batchbrew.formats.peptides import as_lists
 from batchbrew.rescoring import rollup
 from batchbrew.rescoring.competition import with_merit
 from batchbrew.rescoring.confidence import Confidence, estimate
+from batchbrew.rescoring.entrapment import is_entrapment
+from batchbrew.rescoring.pairing import compete_pairs
 from batchbrew.rescoring.protein_groups import by_list, infer_groups, list_keys
 from batchbrew.rescoring.rollup import RUN_PEPTIDES, Level, Rollup
 from batchbrew.rescoring.runs import RunCounts
@@ -32,7 +34,7 @@ _PSM_COLUMNS = (
     "proteins",
     "group",
 )
-_STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue")
+_STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = ("peptide_qvalue", "protein_qvalue")
 
 
@@ -49,10 +51,13 @@ class Ranked(NamedTuple):
     piece: Piece
     confidences: dict[str, Confidence]
 
-    def read(self) -> pl.DataFrame:
+    def read(self, settings: Settings) -> pl.DataFrame:
         table = self.piece.read().rechunk()
         for name, confidence in self.confidences.items():
-            table = table.with_columns(**confidence.columns(table, name))
+            columns = confidence.columns(table, name)
+            if settings.decoy_weight != 1:
+                columns = {n: np.minimum(settings.decoy_weight * v, 1) for n, v in columns.items()}
+            table = table.with_columns(**columns)
         return table
 
 
@@ -67,6 +72,7 @@ class Tables:
     parts: dict[str, list[TablePart]] = field(default_factory=dict)
     tallies: dict[str, Tally] = field(default_factory=dict)
     decoy_pattern: str | None = None
+    paired_share: float | None = None
     _replies: list[list[Scattered]] = field(default_factory=list)
     _run_peptides: list[Piece] = field(default_factory=list)
 
@@ -75,6 +81,11 @@ class Tables:
         # A lone run's peptides are the cohort's, which spares a rollup.
         is_lone_run = level.table == "peptides" and self.runs.height == 1
         informs_psms = level != rollup.PEPTIDOFORMS
+        list_qvalues = self._add_protein_groups(pieces) if "proteins" in level.carried else None
+        if level.is_paired:
+            paired = self.engine.map("Pairing", compete_pairs, pieces)
+            self.paired_share = sum(n for _, n in paired) / sum(piece.rows for piece in pieces)
+            pieces = [winners for winners, _ in paired]
         results = self.engine.map(
             f"Writing {level.table}",
             _finish_rollup,
@@ -86,7 +97,7 @@ class Tables:
                 )
             ),
             level=level,
-            list_qvalues=self._add_protein_groups(pieces) if "proteins" in level.carried else None,
+            list_qvalues=list_qvalues,
             lone_run=self.runs.select("run", "run_key").row(0) if is_lone_run else None,
             settings=self.settings,
         )
@@ -186,6 +197,8 @@ def _finish_proteins(
 ) -> tuple[Finished, Piece, str | None]:
     lists = read_all(pieces)
     groups = infer_groups(by_list(lists) if len(pieces) > 1 else lists, settings.decoy_pattern)
+    if settings.entrapment:
+        groups.table = groups.table.with_columns(is_entrapment(groups.table["protein"], settings))
     part = _emit(store, groups.table, groups.table.columns, settings)
     return (
         Finished(part, Tally.of(groups.table)),
@@ -203,7 +216,7 @@ def _finish_rollup(
     settings: Settings,
 ) -> tuple[Finished, Scattered | None, Piece | None]:
     ranked, inbox = item
-    table, name = ranked.read(), level.carried[0]
+    table, name = ranked.read(settings), level.carried[0]
     if list_qvalues is not None:
         table = _look_up(table.with_columns(list_key=list_keys(table)), list_qvalues.read())
     part = _emit(store, table, (name, "group", *_STATISTICS, "protein_qvalue", "n_psms"), settings)
@@ -212,8 +225,9 @@ def _finish_rollup(
         return finished, None, None
     table = table.rename({"qvalue": f"{name}_qvalue"})
     reply = table[[level.key, *(column for column in _INHERITED if column in table.columns)]]
-    if len(inbox) > 1:
+    if len(inbox) > 1 or level.is_paired:
         reply = _look_up(read_all(inbox, [level.key]).rechunk(), reply)
+        reply = reply.with_columns(pl.col(f"{name}_qvalue").fill_null(1))  # it lost to its partner
     senders = np.repeat(np.arange(len(inbox)), [piece.rows for piece in inbox])
     run_peptides = None
     if lone_run:
@@ -228,7 +242,7 @@ def _finish_psms(
     item: tuple[Ranked, Sequence[Sequence[Piece]]], store: Store, settings: Settings, n_buckets: int
 ) -> tuple[Finished, RunCounts, Scattered | None]:
     ranked, replies = item
-    table, sent = ranked.read(), None
+    table, sent = ranked.read(settings), None
     for inbox in replies:
         table = _look_up(table, read_all(inbox))
     if "run_qvalue" in table.columns:
@@ -244,7 +258,7 @@ def _finish_psms(
 def _finish_run_peptides(
     ranked: Ranked, store: Store, settings: Settings
 ) -> tuple[TablePart, pl.DataFrame]:
-    table = ranked.read().rename({"peptide_qvalue": "qvalue"})
+    table = ranked.read(settings).rename({"peptide_qvalue": "qvalue"})
     table = table.filter(
         ~pl.col("is_decoy"), pl.max_horizontal("qvalue", "run_qvalue") <= REPORTED_FDR
     )

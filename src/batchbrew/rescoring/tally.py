@@ -16,14 +16,25 @@ class Tally:
     n_decoys: int
     accepted: np.ndarray
     """Targets with a q-value up to each of `THRESHOLDS`."""
+    entrapped: np.ndarray
     least_qvalue: float
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> "Tally":
-        qvalues = np.sort(table["qvalue"].filter(~table["is_decoy"]).to_numpy())
-        accepted = np.searchsorted(qvalues, THRESHOLDS, side="right")
+        is_target = ~table["is_decoy"]
+        is_trapped = is_target & table.get_column("is_entrapment", default=False)
+        targets, trapped = (
+            np.sort(table["qvalue"].filter(f).to_numpy()) for f in (is_target, is_trapped)
+        )
+        counts = (
+            np.searchsorted(qvalues, THRESHOLDS, side="right") for qvalues in (targets, trapped)
+        )
         return cls(
-            len(qvalues), table.height - len(qvalues), accepted, float(qvalues[:1].min(initial=1))
+            len(targets),
+            table.height - len(targets),
+            next(counts),
+            next(counts),
+            float(targets[:1].min(initial=1)),
         )
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -31,8 +42,12 @@ class Tally:
             self.n_targets + other.n_targets,
             self.n_decoys + other.n_decoys,
             self.accepted + other.accepted,
+            self.entrapped + other.entrapped,
             min(self.least_qvalue, other.least_qvalue),
         )
 
     def at(self, fdr: float = REPORTED_FDR) -> int:
         return int(self.accepted[round(fdr * 1000) - 1])
+
+    def entrapped_at(self, fdr: float) -> int:
+        return int(self.entrapped[round(fdr * 1000) - 1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,33 +10,59 @@ import polars as pl
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.partitions import by_bucket
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
+from batchbrew.errors import listing
+from batchbrew.rescoring.boosting import Boosted
 from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.learning import TrainedFold, have_cuts
-from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.leaks import are_many
+from batchbrew.rescoring.learning import TrainedFold, have_cuts, on_one_scale
+from batchbrew.rescoring.model import Fold, Model
 from batchbrew.rescoring.sample import Start, Trainer
-from batchbrew.rescoring.settings import Training
+from batchbrew.rescoring.settings import Settings, Training
 
 _FIRST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_CELLS = 25_000_000
 _POSITIVES_PER_FEATURE = 100
 _FEWEST_POSITIVES = 8_000
+_BOOST_REPEATS = 3
+_GAIN_NEEDED = 1.0
 
 
 @dataclass
 class Trained:
     model: Model
     notes: list[str]
+    leaks: list[str]
 
 
-def train(engine: Engine, data: Input, training: Training, seed: int) -> Trained:
+def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None) -> Trained:
+    """Fit linear folds, drop what leaks the label and fit again, then add what was asked for."""
+    training = settings.training
+    assert training is not None
     default = np.array([data.layout.directions.get(name, 0.0) for name in data.features])
     is_usable = default.any() and np.isfinite(default).all()
-    trainer = Trainer(data.features, default if is_usable else None, training, seed)
-    sample, start = _draw_sample(engine, data, trainer)
-    trained = engine.map(
-        "Training", _train_fold, range(training.n_folds), sample=sample, trainer=trainer
+    trainer = Trainer(
+        data.features, default if is_usable else None, training, settings.seed, estimator
     )
-    model, notes = trainer.model(start, trained), _notes(trained, trainer)
+    leaks: list[str] = []
+    while True:
+        sample, start = _draw_sample(engine, data, trainer)
+        shared = {"sample": sample, "trainer": trainer}
+        trained = engine.map("Training", _train_fold, range(training.n_folds), **shared)
+        model = trainer.model(start, trained)
+        found, notes = _find_leaks(engine, data, model, start, shared)
+        leaks += [trainer.features[place] for place in found]
+        if not found or training.keep_leaks:
+            break
+        trainer = trainer.without(found)
+    notes += _leak_notes(leaks, training.keep_leaks) + _notes(trained, trainer)
+    numbers: Sequence[int | None] = range(training.n_folds)
+    if settings.peptide_fdr == "reset":
+        numbers = [None]
+        model = replace(
+            trainer.model(start, engine.map("Training", _train_fold, numbers, **shared)), reset=True
+        )
+    if training.model == "boost":
+        model = _boosted(engine, model, numbers, shared, notes)
     if training.per_run:
         # Scores of different models can be pooled only if each has an FDR cut to scale by.
         own = _train_runs(engine, data, trainer) if have_cuts(trained, training.train_fdr) else {}
@@ -44,10 +71,103 @@ def train(engine: Engine, data: Input, training: Training, seed: int) -> Trained
             notes.append(
                 f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, and use the joint one."
             )
-    return Trained(model, notes)
+    return Trained(model, notes, leaks)
 
 
-def _draw_sample(engine: Engine, data: Input, trainer: Trainer) -> tuple[Piece, Start]:
+def check_saved(engine: Engine, data: Input, model: Model) -> Trained:
+    """A saved model cannot drop a feature, but new runs may leak through one."""
+    trainer = Trainer(model.features, None, Training(), model.seed)
+    sample, start = _draw_sample(engine, data, trainer, grows=False)
+    joint = replace(model, runs={})
+    found, notes = _find_leaks(engine, data, joint, start, {"sample": sample, "trainer": trainer})
+    leaks = [model.features[place] for place in found]
+    return Trained(model, notes + _leak_notes(leaks, kept=True), leaks)
+
+
+def _find_leaks(
+    engine: Engine, data: Input, model: Model, start: Start, shared: Mapping[str, Any]
+) -> tuple[list[int], list[str]]:
+    if data.looks_filtered:
+        return [], []
+    if are_many(start.separating, len(model.features)):
+        names = listing(model.features[place] for place in start.separating)
+        note = (
+            f"Hardly any target is as poor as the median decoy in {names}. The targets look "
+            "filtered beforehand, which makes the q-values unreliable. Give the unfiltered search."
+        )
+        return [], [note]
+    if start.separating:
+        return start.separating, []
+    (worst,) = engine.map("Checking for leaks", _worst_leak, [model], **shared)
+    return [] if worst is None else [worst], []
+
+
+def _worst_leak(model: Model, store: Store, sample: Piece, trainer: Trainer) -> int | None:
+    return trainer.worst_leak(sample.read(), model)
+
+
+def _leak_notes(leaks: Sequence[str], kept: bool) -> list[str]:
+    outcome = (
+        "It stays in the model, so the q-values may be far too low"
+        if kept
+        else "Left out; keep_leaks keeps it"
+    )
+    return [f"Label leak: {name!r} tells wrong targets from decoys. {outcome}." for name in leaks]
+
+
+def _boosted(
+    engine: Engine,
+    linear: Model,
+    numbers: Sequence[int | None],
+    shared: Mapping[str, Any],
+    notes: list[str],
+) -> Model:
+    trainer, folds = shared["trainer"], list(linear.folds)
+    boosted = engine.map(
+        "Boosting", _boost_fold, list(zip(numbers, folds, strict=True)), checks=True, **shared
+    )
+    if sum(b.passed for b in boosted) <= _GAIN_NEEDED * sum(
+        b.passed_linear for b in boosted
+    ) or not all(b.passed for b in boosted):
+        notes.append(
+            "Boosting did no better than the SVM on the training rows, so the SVM is kept."
+        )
+        model = replace(linear, kind="svm")
+    else:
+        model = replace(linear, folds=tuple(b.fold for b in boosted))
+    if trainer.estimator is not None or linear.reset or not all(b.passed for b in boosted):
+        return model
+    # Averaging over assignments of peptides to folds takes out much of the luck of one.
+    further = range(len(folds), _BOOST_REPEATS * len(folds))
+    trained = engine.map("Training", _train_fold, further, **shared)
+    folds = [
+        fold
+        for first in range(0, len(trained), len(numbers))
+        for fold in on_one_scale(trained[first : first + len(numbers)], trainer.training.train_fdr)
+    ]
+    if model.is_flexible:
+        folds = [
+            b.fold
+            for b in engine.map(
+                "Boosting",
+                _boost_fold,
+                list(zip(further, folds, strict=True)),
+                checks=False,
+                **shared,
+            )
+        ]
+    return replace(model, folds=(*model.folds, *folds), n_repeats=_BOOST_REPEATS)
+
+
+def _boost_fold(
+    item: tuple[int | None, Fold], store: Store, sample: Piece, trainer: Trainer, checks: bool
+) -> Boosted:
+    return trainer.boost_fold(trainer.training_rows(sample.read(), item[0]), item[1], checks)
+
+
+def _draw_sample(
+    engine: Engine, data: Input, trainer: Trainer, grows: bool = True
+) -> tuple[Piece, Start]:
     """Grow the sample until it has enough positives. Its size depends on the data alone."""
     wanted = max(_FEWEST_POSITIVES, _POSITIVES_PER_FEATURE * len(data.features))
     most = min(data.n_rows, _MOST_SAMPLE_CELLS // (len(data.features) + 10))
@@ -58,7 +178,7 @@ def _draw_sample(engine: Engine, data: Input, trainer: Trainer) -> tuple[Piece, 
         drawn = engine.map("Sampling", _draw, pieces, share=rows / data.n_rows, trainer=trainer)
         ((sample, start),) = engine.map("Sampling", _prepare, [drawn], trainer=trainer)
         engine.store.release(drawn)
-        if rows == most or start.n_positives >= wanted:
+        if not grows or rows == most or start.n_positives >= wanted:
             return sample, start
         rows *= 1.3 * wanted / max(start.n_positives, 1)
 
@@ -72,8 +192,8 @@ def _prepare(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> tuple[P
     return store.put(sample), start
 
 
-def _train_fold(number: int, store: Store, sample: Piece, trainer: Trainer) -> TrainedFold:
-    return trainer.train_fold(sample.read(), number)
+def _train_fold(number: int | None, store: Store, sample: Piece, trainer: Trainer) -> TrainedFold:
+    return trainer.train_fold(trainer.training_rows(sample.read(), number))
 
 
 def _train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Model]:
@@ -112,7 +232,10 @@ def _train_bucket(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> di
     models = {}
     for (key,), drawn in read_all(pieces).partition_by("run_key", as_dict=True).items():
         sample, start = trainer.prepare(drawn)
-        trained = [trainer.train_fold(sample, number) for number in range(trainer.training.n_folds)]
+        trained = [
+            trainer.train_fold(trainer.training_rows(sample, number))
+            for number in range(trainer.training.n_folds)
+        ]
         if have_cuts(trained, trainer.training.train_fdr):
             models[key] = trainer.model(start, trained)
     return models

@@ -1,6 +1,5 @@
 """Binned peaks to a fingerprint, by an ensemble of perceptrons (Rakhshaninejad et al. 2026)."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
