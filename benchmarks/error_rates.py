@@ -28,7 +28,9 @@ def main(
     ):
         errors = []
         for seed in range(seeds):
-            cohort = Cohort(runs, spectra, matches, n_peptides=10_000, seed=seed)
+            cohort = Cohort(
+                runs, spectra, matches, n_peptides=10_000, seed=seed, curved=model == "boost"
+            )
             table = cohort.table()
             with scratch() as folder:
                 table.drop("is_correct").write_parquet(folder / "cohort.parquet")

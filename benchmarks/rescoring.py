@@ -13,12 +13,15 @@ from batchbrew.simulate import Cohort
 @click.argument("pins", nargs=-1, type=Path)
 @click.option("--millions", default=1, help="The size of the simulated file.")
 @click.option("--ristretto/--no-ristretto", default=True)
-def main(pins: tuple[Path, ...], millions: int, ristretto: bool) -> None:
+@click.option("--boost", is_flag=True, help="Time --model boost too.")
+def main(pins: tuple[Path, ...], millions: int, ristretto: bool, boost: bool) -> None:
     with scratch(millions) as folder:
         cohort = Cohort(n_runs=10 * millions, n_spectra=100_000, n_peptides=100_000)
         rows = []
         for pin in (write_one_pin(cohort, folder / f"simulated_{millions}M.pin"), *pins):
             commands = {"batchbrew": [*BATCHBREW, "rescore", pin, "--out", folder / "out"]}
+            if boost:
+                commands["batchbrew, boost"] = [*commands["batchbrew"], "--model", "boost"]
             for peer in ("floor", "ristretto")[: 1 + ristretto]:
                 commands[peer] = [*PEERS, peer, pin, folder / "peer.parquet"]
             timings = side_by_side(commands)

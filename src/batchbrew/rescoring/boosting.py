@@ -59,7 +59,12 @@ def _fit_trees(features: np.ndarray, is_target: np.ndarray, seed: int) -> tuple[
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     classifier = HistGradientBoostingClassifier(
-        **KNOBS,
+        max_iter=60,
+        max_leaf_nodes=8,
+        min_samples_leaf=30,
+        l2_regularization=1.0,
+        max_features=0.5,
+        max_bins=127,
         monotonic_cst=[0] * (len(features) - 2)
         + [1, 1],  # more linear score or margin is never worse
         early_stopping=False,
@@ -67,14 +72,3 @@ def _fit_trees(features: np.ndarray, is_target: np.ndarray, seed: int) -> tuple[
     )
     with threadpool_limits(1, "openmp"):
         return trees_of(classifier.fit(features.T, is_target))
-
-
-KNOBS = dict(
-    max_iter=60,
-    learning_rate=0.1,
-    max_leaf_nodes=8,
-    min_samples_leaf=30,
-    l2_regularization=1.0,
-    max_features=0.5,
-    max_bins=127,
-)

@@ -22,7 +22,7 @@ FILE_NAME = "model.json"
 SCORE_STEP = 2.0**-13
 """Scores lie on this grid, so that the table of counts per score stays small."""
 _BLOCK_ROWS = 65_536
-_LINEAR_SHARE = 0.5
+_LINEAR_SHARE = 1.5
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Fold:
     def refined(self, extended: np.ndarray) -> np.ndarray:
         """Log-odds of being a target."""
         if self.estimator is None:
-            # Trees are flat where they saw no decoys, and the linear score still orders those.
+            # The linear score steadies the trees on small data, and orders rows where they are flat.
             return sum_trees(self.trees, extended) + _LINEAR_SHARE * extended[-2]
         if hasattr(self.estimator, "decision_function"):
             return self.estimator.decision_function(extended.T)

@@ -24,7 +24,6 @@ _MOST_SAMPLE_CELLS = 25_000_000
 _POSITIVES_PER_FEATURE = 100
 _FEWEST_POSITIVES = 8_000
 _BOOST_REPEATS = 3
-_GAIN_NEEDED = 1.0
 
 
 @dataclass
@@ -126,9 +125,9 @@ def _boosted(
     boosted = engine.map(
         "Boosting", _boost_fold, list(zip(numbers, folds, strict=True)), checks=True, **shared
     )
-    if sum(b.passed for b in boosted) <= _GAIN_NEEDED * sum(
-        b.passed_linear for b in boosted
-    ) or not all(b.passed for b in boosted):
+    if sum(b.passed for b in boosted) <= sum(b.passed_linear for b in boosted) or not all(
+        b.passed for b in boosted
+    ):
         notes.append(
             "Boosting did no better than the SVM on the training rows, so the SVM is kept."
         )

@@ -14,13 +14,13 @@ from batchbrew.retrieval.adducts import ELECTRON, HYDROGEN, Adduct, element_mass
 from batchbrew.retrieval.fragments import COST_STEPS
 from batchbrew.retrieval.library import unpacked
 
-NAMES = ("one_cut", "two_cuts", "subformula", "likelihood", "rare_peaks", "rare_formulas")
+NAMES = ("one_cut", "two_cuts", "subformula", "likelihood", "rare_formulas")
 _MOVED_HYDROGENS = np.arange(-3, 4)
 _MOST_SUBFORMULAS = 50_000
 _MOST_PEAKS = 100
 _PRECURSOR_WINDOW = 2.5
 _TOLERANCE_FLOOR_MZ = 200
-_NOISE = 0.001
+_NOISE = 0.004
 
 
 @dataclass(frozen=True)
@@ -86,17 +86,13 @@ def evidence(peaks: Peaks, candidates: Mapping[str, Sequence]) -> dict[str, np.n
     concentration = np.bincount(peaks.spectra, peaks.weights**2, peaks.n_spectra)
     depth = np.maximum(concentration, 1e-9)[:, None] ** -0.5
 
-    def rarity(explains: np.ndarray) -> np.ndarray:
-        return -np.log((explains.sum(axis=1, keepdims=True) + 0.5) / (explains.shape[1] + 0.5))
-
-    is_fragment = fewest_bonds <= 3
+    rarity = -np.log((has_formula.sum(axis=1, keepdims=True) + 0.5) / (len(formula_of) + 0.5))
     measures = (
         peaks.total(fewest_bonds <= 1),
         peaks.total(fewest_bonds <= 2),
         peaks.total(has_formula),
         peaks.total(likelihood) * depth,
-        peaks.total(likelihood * rarity(is_fragment)) * depth,
-        peaks.total(has_formula * rarity(has_formula)) * depth,
+        peaks.total(has_formula * rarity) * depth,
     )
     return dict(zip(NAMES, measures, strict=True))
 
@@ -170,4 +166,4 @@ def _match_formulas(peaks: Peaks, formulas: Sequence[str]) -> np.ndarray:
 
 def combined(measures: Mapping[str, np.ndarray]) -> np.ndarray:
     """One score for ranking without a model or a calibration."""
-    return measures["likelihood"] + 10 * measures["subformula"]
+    return measures["likelihood"] + 3 * measures["subformula"]

@@ -34,6 +34,8 @@ class Cohort:
     n_peptides: int = 6_000
     """Peptides in the sample. Four times as many wrong ones can be matched."""
     seed: int = 0
+    curved: bool = False
+    """Make the last feature narrow for right matches, like a mass error. No line can use that."""
 
     def run(self, number: int) -> pl.DataFrame:
         """One run's matches, with `is_correct`."""
@@ -53,6 +55,8 @@ class Cohort:
         values = self.recurrence**0.5 * self._traits[peptide] + (1 - self.recurrence) ** 0.5 * noise
         quality = is_correct * random.gamma(9, 1 / 9, n_rows)
         values = (values + quality[:, None] * shift) @ mixing
+        if self.curved:
+            values[is_correct, -1] = 0.1 * noise[is_correct, -1]
 
         name, scans = self.run_name(number), np.arange(n_rows) // self.matches_per_spectrum + 1
         matches = self.peptides[peptide].with_columns(
@@ -166,6 +170,7 @@ def with_truth(result: Any, matches: pl.DataFrame) -> dict[str, pl.DataFrame]:
         .with_columns(is_correct=truth)
         .collect()
         for level, truth in truths.items()
+        if getattr(result, level) is not None
     }
 
 
