@@ -121,7 +121,7 @@ def tiny_files(folder: Path, millions: int) -> None:
 def growing(folder: Path, millions: int) -> None:
     for matches in (1, 5):
         pins = write_cohort(
-            Cohort(210, 50_000 // matches, matches, n_peptides=50_000), folder / "runs", 210
+            Cohort(210, 25_000 // matches, matches, n_peptides=50_000), folder / "runs", 210
         )
         run([*BATCHBREW, "rescore", *pins[:200], "--out", folder / "cohort", *LIMIT])
         added = [*pins[200:], "--extend", folder / "cohort"]

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from batchbrew.conformal.prediction import Prediction as Prediction
     from batchbrew.errors import InputError as InputError
     from batchbrew.errors import JobError as JobError
+    from batchbrew.report import render_report as render_report
     from batchbrew.rescoring.api import evaluate as evaluate
     from batchbrew.rescoring.api import rescore as rescore
     from batchbrew.rescoring.model import Model as Model
@@ -33,6 +34,7 @@ _HOMES = {
     "retrieve": "retrieval.api",
     "split": "retrieval.api",
     "train": "retrieval.api",
+    "render_report": "report",
     "InputError": "errors",
     "JobError": "errors",
     "Model": "rescoring.model",

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, candidate_options, given, names, seed_option
+from batchbrew.cli.common import JobCommand, candidate_options, job_keywords, names, seed_option
 
 
 @click.command(cls=JobCommand)
@@ -41,7 +41,7 @@ def calibrate(tables: tuple[str, ...], **options: Any) -> None:
       batchbrew calibrate known.parquet --out calibration
       batchbrew calibrate known.tsv --out calibration --alpha 0.05 --condition-on precursor_mz
     """
-    summary = batchbrew.calibrate(tables, **given(options)).summary
+    summary = batchbrew.calibrate(tables, **job_keywords(options)).summary
     click.echo(
         f"Calibrated for {1 - summary['settings']['alpha']:.4g} coverage on {summary['n_spectra']:,} "
         f"spectra of {summary['n_molecules']:,} molecules. Thresholds: {len(summary['groups'])}.\n"

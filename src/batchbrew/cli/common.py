@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import batchbrew
 from batchbrew.cli.process import tune
 from batchbrew.errors import InputError, JobError
 
@@ -56,6 +57,10 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def job_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
+    return given(values) | {"report": batchbrew.render_report}
+
+
 def names(
     _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
 ) -> list[str] | None:
@@ -97,6 +102,9 @@ seed_option = click.option(
     "--seed", type=int, metavar="N", help="For folds, samples and ties [42]."
 )
 candidate_options = options(
+    click.option(
+        "--truth", metavar="FILE", help="spectrum_id, and inchikey or smiles, of known spectra."
+    ),
     column_options(
         spectrum_id="the spectrum's identifier",
         candidate_id="the candidate's identifier",

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand
+from batchbrew.cli.common import JobCommand, job_keywords
 
 
 @click.command(cls=JobCommand)
@@ -28,7 +28,7 @@ def _rescoring(scratch: Path, out: str | None) -> None:
     from batchbrew.simulate import Cohort, true_errors
 
     cohort = Cohort(n_spectra=20_000, n_peptides=40_000)
-    result = batchbrew.rescore(cohort.write_pins(scratch / "runs"), out=out)
+    result = batchbrew.rescore(cohort.write_pins(scratch / "runs"), **job_keywords({"out": out}))
     click.echo(
         f"Peptides: {cohort.n_runs} simulated runs of {cohort.n_spectra:,} spectra, at 1% FDR\n"
     )
@@ -46,7 +46,9 @@ def _candidate_sets(out: str | None) -> None:
     )
     click.echo(f"  {'method':<14}{'mean set':>12}{'coverage':>12}{'hardest tenth':>16}")
     for method in ("marginal", "cluster"):
-        prediction = batchbrew.calibrate(known, method=method).predict(new, out=out)
+        prediction = batchbrew.calibrate(known, method=method).predict(
+            new, **job_keywords({"out": out})
+        )
         metrics = prediction.summary["metrics"]
         click.echo(
             f"  {method:<14}{metrics['mean_set_size']:>12.2f}{metrics['coverage']:>12.1%}"

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, given
+from batchbrew.cli.common import JobCommand, job_keywords
 from batchbrew.cli.psms import print_summary, psm_options
 
 
@@ -20,4 +20,4 @@ def evaluate(inputs: tuple[str, ...], **options: Any) -> None:
       batchbrew evaluate run.pin --score Xcorr --out baseline
       batchbrew evaluate runs --score lnExpect --lower-is-better --out baseline
     """
-    print_summary(batchbrew.evaluate(inputs, **given(options)).summary, options["out"])
+    print_summary(batchbrew.evaluate(inputs, **job_keywords(options)).summary, options["out"])

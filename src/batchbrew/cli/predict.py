@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, candidate_options, given
+from batchbrew.cli.common import JobCommand, candidate_options, job_keywords
 
 
 @click.command(cls=JobCommand)
@@ -19,7 +19,9 @@ def predict(tables: tuple[str, ...], calibration: str, **options: Any) -> None:
       batchbrew predict new.parquet --calibration calibration --out sets
       batchbrew predict new.tsv --calibration calibration --out sets --format tsv --reweight
     """
-    summary = batchbrew.Calibration.load(calibration).predict(tables, **given(options)).summary
+    summary = (
+        batchbrew.Calibration.load(calibration).predict(tables, **job_keywords(options)).summary
+    )
     click.echo(
         f"{summary['n_spectra']:,} spectra keep {summary['mean_set_size']:.2f} of "
         f"{summary['n_candidates'] / summary['n_spectra']:.1f} candidates on average. "

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, given, names
+from batchbrew.cli.common import JobCommand, job_keywords, names
 from batchbrew.cli.psms import print_summary, psm_options
 
 
@@ -39,4 +39,4 @@ def rescore(inputs: tuple[str, ...], **options: Any) -> None:
       batchbrew rescore runs --out result --ray local --memory-limit 4GB
       batchbrew rescore new_runs --extend result --out result
     """
-    print_summary(batchbrew.rescore(inputs, **given(options)).summary, options["out"])
+    print_summary(batchbrew.rescore(inputs, **job_keywords(options)).summary, options["out"])

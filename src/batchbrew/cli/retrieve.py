@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, given, spectrum_options
+from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
 
 
 @click.command(cls=JobCommand)
@@ -25,7 +25,7 @@ def retrieve(spectra: tuple[str, ...], **options: Any) -> None:
       batchbrew retrieve new.mgf --candidates structures.tsv --out new
       batchbrew retrieve library.tsv --candidates lists.json --model model --fold test --out test
     """
-    summary = batchbrew.retrieve(spectra, **given(options)).summary
+    summary = batchbrew.retrieve(spectra, **job_keywords(options)).summary
     click.echo(
         f"Scored {summary['n_candidates']:,} candidates for {summary['n_spectra']:,} spectra.\n"
         f"Written to {options['out']}"

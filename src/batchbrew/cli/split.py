@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, given, spectrum_options
+from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
 
 
 @click.command(cls=JobCommand)
@@ -20,6 +20,6 @@ def split(spectra: tuple[str, ...], **options: Any) -> None:
       batchbrew split library.mgf --out folds
       batchbrew split library.tsv --scenario S3 --by contributor --out folds
     """
-    folds = batchbrew.split(spectra, **given(options)).group_by("fold").len().sort("fold")
+    folds = batchbrew.split(spectra, **job_keywords(options)).group_by("fold").len().sort("fold")
     click.echo(", ".join(f"{n:,} {fold}" for fold, n in folds.collect().rows()))
     click.echo(f"Written to {options['out']}")

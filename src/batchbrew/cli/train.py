@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, given, spectrum_options
+from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
 
 
 @click.command(cls=JobCommand)
@@ -18,4 +18,6 @@ def train(spectra: tuple[str, ...], **options: Any) -> None:
       batchbrew train library.mgf --out model
       batchbrew train MassSpecGym.tsv --out model --members 8 --ray local
     """
-    click.echo(f"Trained {batchbrew.train(spectra, **given(options))}\nWritten to {options['out']}")
+    click.echo(
+        f"Trained {batchbrew.train(spectra, **job_keywords(options))}\nWritten to {options['out']}"
+    )

@@ -9,6 +9,7 @@ from batchbrew.conformal.fitted import FILES
 from batchbrew.conformal.reading import Candidates
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
+from batchbrew.formats.paths import PathLike
 
 
 def calibrate(
@@ -25,6 +26,7 @@ def calibrate(
     lower_is_better: bool = False,
     temperature: float | None = None,
     coverage_probability: float | None = None,
+    truth: PathLike | None = None,
     spectrum_id_col: str | None = None,
     candidate_id_col: str | None = None,
     is_correct_col: str | None = None,
@@ -57,6 +59,8 @@ def calibrate(
         For the first feature, and for a softmax that is not to be fitted.
     coverage_probability
         Make coverage hold with this probability over calibration sets, not just on average.
+    truth
+        A table of `spectrum_id` and `inchikey` or `smiles`, in place of `is_correct`.
     options
         `out`, `format`, `ray`, `n_jobs`, `memory_limit`, `work_dir`, `n_partitions`, `progress`.
     """
@@ -72,9 +76,11 @@ def calibrate(
         coverage_probability,
         seed,
     )
-    candidates = Candidates.of(table, labels)
+    candidates = Candidates.of(table, labels, truth)
     named = named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
-    with start_job(options, candidates.sources, FILES, (settings, features, named)) as job:
+    with start_job(
+        options, candidates.sources, FILES, (settings, features, named, candidates.truth)
+    ) as job:
         fitted, summary = fit(
             job.engine, candidates, settings, _names(features or ()) or None, named
         )

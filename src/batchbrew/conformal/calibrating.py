@@ -164,7 +164,10 @@ def _survey(
 
 
 def _check_truth(survey: pl.DataFrame, alpha: float) -> None:
-    require(survey.height, "No spectrum has a known truth: is_correct is empty. Fill it in.")
+    require(
+        survey.height,
+        "No spectrum has a known truth: is_correct is empty, or the truth file names other spectra.",
+    )
     missing = int((~survey["is_listed"]).sum()) / survey.height
     require(
         missing <= alpha,

@@ -31,6 +31,7 @@ class Calibration:
         labels: Any = None,
         *,
         reweight: bool = False,
+        truth: PathLike | None = None,
         spectrum_id_col: str | None = None,
         candidate_id_col: str | None = None,
         is_correct_col: str | None = None,
@@ -42,14 +43,18 @@ class Calibration:
         `table` and `labels` are as for `calibrate`; the truth is optional and gives metrics.
         `reweight` corrects the thresholds for spectra that differ from the calibration set.
         """
-        candidates = Candidates.of(table, labels)
+        candidates = Candidates.of(table, labels, truth)
         named = named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
         out = options.get("out")
         require(
             out is None or not (as_path(out) / FILES[0]).exists(),
             f"{out} holds a calibration, which the result would replace. Choose another folder.",
         )
-        recipe = (self.fitted.encode(), reweight, named) if candidates.sources else None
+        recipe = (
+            (self.fitted.encode(), reweight, named, candidates.truth)
+            if candidates.sources
+            else None
+        )
         with start_job(
             options, candidates.sources, ("sets", "spectra", "molecules"), recipe
         ) as job:

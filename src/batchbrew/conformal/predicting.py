@@ -82,11 +82,13 @@ def predict(
     n_buckets = 0 if arrays else engine.buckets_for(2 * sum(piece.size for piece in pieces))
     finished = engine.map("Writing spectra", _finish, pieces, qvalues=qvalues, n_buckets=n_buckets)
     parts, totals, outcomes, sent = zip(*finished, strict=True)
-    total = pl.concat(totals).sum().row(0, named=True)
+    by_group = pl.concat(totals).group_by("group").sum().sort("group")
+    total = by_group.drop("group").sum().row(0, named=True)
     summary = {
         "job": "predict",
         **total,
         "mean_set_size": total["n_kept"] / total["n_spectra"],
+        "group_sizes": by_group.select("group", "n_spectra", "n_kept").rows(),
         "accepted": {f"{q:g}": int(counts[qvalues <= q].sum()) for q in Q_THRESHOLDS},
         "shift": {
             "auc": shift.auc,
@@ -262,13 +264,17 @@ def _finish(
     has_outcomes = "covered" in spectra.columns
     if has_outcomes:
         columns.append(pl.when("has_truth").then("covered").alias("covered"))
-    totals = spectra.select(
-        n_spectra=pl.len(),
-        n_candidates=pl.col("n_candidates").sum(),
-        n_kept=pl.col("set_size").sum(),
-        n_empty=(pl.col("set_size") == 0).sum(),
-        n_flagged=pl.col("flag").count(),
-    ).cast(pl.Int64)
+    totals = (
+        spectra.group_by("group")
+        .agg(
+            n_spectra=pl.len(),
+            n_candidates=pl.col("n_candidates").sum(),
+            n_kept=pl.col("set_size").sum(),
+            n_empty=(pl.col("set_size") == 0).sum(),
+            n_flagged=pl.col("flag").count(),
+        )
+        .cast(pl.Int64)
+    )
     return (
         store.emit(spectra.select(columns)),
         totals,

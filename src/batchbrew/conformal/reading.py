@@ -16,8 +16,10 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.partitions import by_bucket, frame_tasks, reading_tasks
 from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes, read_all
 from batchbrew.errors import listing, require
+from batchbrew.formats.annotation_tools import read_truth
 from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
 from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
+from batchbrew.formats.paths import PathLike
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Source, Span, find_sources
 from batchbrew.stats.segments import all_distinct, segment_starts
@@ -33,13 +35,19 @@ class Candidates:
     given: Any
     labels: np.ndarray | None = None
     sources: list[Source] = field(default_factory=list)
+    truth: list[Source] = field(default_factory=list)
 
     @classmethod
-    def of(cls, given: Any, labels: Any = None) -> "Candidates":
+    def of(cls, given: Any, labels: Any = None, truth: PathLike | None = None) -> "Candidates":
         is_nested_list = isinstance(given, list) and given and isinstance(given[0], list | tuple)
         if not (isinstance(given, np.ndarray) or is_nested_list):
             require(labels is None, "labels go with an array. A table has the column is_correct.")
-            return cls(given, sources=[] if is_frame(given) else find_sources(given))
+            return cls(
+                given,
+                sources=[] if is_frame(given) else find_sources(given),
+                truth=find_sources(truth) if truth else [],
+            )
+        require(truth is None, "A truth file goes with a table. An array has labels.")
         values = np.ascontiguousarray(given)
         require(
             values.ndim == 2 and values.size,
@@ -81,6 +89,7 @@ class Candidates:
         columns = replace(
             columns, keeps_integers=all(s.extension == "parquet" for s in self.sources)
         )
+        columns = replace(columns, truth=read_truth(self.truth) if self.truth else None)
         tasks: Sequence[Sequence[Span | FrameSpan]] = reading_tasks(engine, self.sources)
         if not self.sources:
             frame = collected(self.given)
@@ -148,7 +157,7 @@ def _common_layout(
 
     def shape(layout: CandidateLayout) -> set[str]:
         typed = {**layout.roles, **layout.evidence, **layout.variables}
-        return {f"{name} ({layout.dtypes[column]})" for name, column in typed.items()}
+        return {f"{name} ({layout.wanted[column]})" for name, column in typed.items()}
 
     for layout in layouts:
         require(
@@ -177,7 +186,7 @@ def _frames(
     for layout, batch in read(spans, columns, block):
         if batch.frame.height:
             layouts += [] if layout in layouts else [layout]
-            yield canonical_candidates(batch, layout)
+            yield canonical_candidates(batch, layout, columns.truth)
 
 
 def _stream(

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +27,7 @@ from batchbrew.formats.sources import Source
 from batchbrew.formats.tables import FORMATS, scan_table
 
 logger = logging.getLogger("batchbrew")
+_REPORT = "report.html"
 
 
 class JobOptions(TypedDict, total=False):
@@ -40,12 +41,14 @@ class JobOptions(TypedDict, total=False):
     work_dir: PathLike | None
     n_partitions: int | None
     progress: bool
+    report: Callable[[Mapping[str, Any]], bytes] | None
 
 
 @dataclass
 class Job:
     engine: Engine
     output: OutputFolder | None
+    report: Callable[[Mapping[str, Any]], bytes] | None
     lends_work_files: bool = False
 
     def finish(
@@ -65,6 +68,7 @@ class Job:
             self.lends_work_files = any(p.path for table in pieces.values() for p in table)
             return {name: pl.concat(p.scan() for p in table) for name, table in pieces.items()}
         paths = {name: [p.path for p in table if p.path] for name, table in pieces.items()}
+        files = {**files, _REPORT: self.report(summary)} if self.report else files
         if self.engine.records is not None:
             self.engine.records.invalidate()  # their files are about to move
         placed = self.output.commit(paths, files, summary)
@@ -94,7 +98,10 @@ def start_job(
     try:
         with ExitStack() as stack:
             if output is not None:
-                output.open(outputs, [source.path for source in sources])
+                output.open(
+                    [*outputs, *[_REPORT] * bool(options.get("report"))],
+                    [source.path for source in sources],
+                )
                 stack.callback(output.close)
             cleanup = stack.enter_context(ExitStack())
             store = Store(folder, 0, table_format if output else None)
@@ -103,7 +110,7 @@ def start_job(
                 options, sources, store, recipe if resumable else None, other_bytes
             ) as engine:
                 cleanup.callback(remove_folder, folder)
-                job = Job(engine, output)
+                job = Job(engine, output, options.get("report"))
                 try:
                     yield job
                 except (KeyboardInterrupt, JobError):

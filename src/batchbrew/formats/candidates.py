@@ -11,7 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from batchbrew.formats import annotation_tools
 from batchbrew.formats.batch import TRUTH_VALUES, Batch, Dtypes, Header, plain_name
+from batchbrew.formats.cells import typed
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 PROBABILITY = "probability"
@@ -33,7 +35,14 @@ class CandidateLayout:
     roles: Mapping[str, str]
     evidence: Mapping[str, str]
     variables: Mapping[str, str]
-    dtypes: Dtypes
+    wanted: Dtypes
+    export: tuple[str, ...] | None
+    """The columns by which another tool's table was recognised."""
+
+    @property
+    def dtypes(self) -> Dtypes:
+        export = self.export and annotation_tools.recognise(self.export)
+        return export.raw_dtypes(self.wanted) if export else self.wanted
 
 
 @dataclass(frozen=True)
@@ -46,17 +55,30 @@ class CandidateColumns:
     remedy: str
     named: Mapping[str, str] = field(default_factory=dict)
     keeps_integers: bool = False
+    truth: pl.DataFrame | None = None
 
     @property
     def known(self) -> frozenset[str]:
-        return frozenset(map(plain_name, (*_KNOWN, *self.named.values(), *(self.evidence or ()))))
+        return frozenset(
+            map(
+                plain_name,
+                (*_KNOWN, *annotation_tools.KNOWN, *self.named.values(), *(self.evidence or ())),
+            )
+        )
 
     def resolve(self, header: Header) -> CandidateLayout:
+        own_columns = header.columns
+        export = None if header.kind == "frame" else annotation_tools.recognise(own_columns)
+        header = export.header(header) if export else header
         roles = {}
         for role in ("spectrum_id", "candidate_id", *self.required, *self.named):
+            if role == "is_correct" and self.truth is not None:
+                continue
             remedy = f"Name the right one with {role}_col." if role != "smiles" else self.remedy
+            remedy += " Or give a truth file." * (role == "is_correct")
             roles[role] = header.need(remedy, self.named.get(role, role))
-        roles = {role: column for role in _OPTIONAL if (column := header.find(role))} | roles
+        optional = _OPTIONAL if self.truth is None else ("run", "smiles")
+        roles = {role: column for role in optional if (column := header.find(role))} | roles
         evidence = {
             name: header.need(self.remedy, name) for name in self.evidence or self._usual(header)
         }
@@ -73,7 +95,9 @@ class CandidateColumns:
             is_numeric = column in header.numeric if is_numeric is None else is_numeric
             dtypes.setdefault(column, pl.Float64() if is_numeric else pl.String())
         dtypes |= dict.fromkeys(evidence.values(), pl.Float64())
-        return CandidateLayout(header.where, roles, evidence, variables, dtypes)
+        return CandidateLayout(
+            header.where, roles, evidence, variables, dtypes, own_columns if export else None
+        )
 
     @staticmethod
     def _usual(header: Header) -> list[str]:
@@ -83,7 +107,11 @@ class CandidateColumns:
         return extra if extra and not header.find("score") else ["score", *extra]
 
 
-def canonical_candidates(batch: Batch, layout: CandidateLayout) -> pl.DataFrame:
+def canonical_candidates(
+    batch: Batch, layout: CandidateLayout, truth: pl.DataFrame | None
+) -> pl.DataFrame:
+    if export := layout.export and annotation_tools.recognise(layout.export):
+        batch = typed(export.apply(batch, layout.wanted), layout.wanted)
     frame, roles = batch.frame, layout.roles
     columns: dict[str, pl.Series | np.ndarray] = {}
     keys = np.zeros(frame.height, np.uint64)
@@ -106,4 +134,5 @@ def canonical_candidates(batch: Batch, layout: CandidateLayout) -> pl.DataFrame:
             problem = "is not between 0 and 1. If these are scores, name the column `score`."
             batch.refuse((values < 0) | (values > 1 + 1e-6), column, problem)
     columns |= {variable_column(name): frame[column] for name, column in layout.variables.items()}
-    return pl.DataFrame(columns)
+    table = pl.DataFrame(columns)
+    return table if truth is None else annotation_tools.with_truth(table, truth)

@@ -4,9 +4,12 @@ import polars as pl
 
 from batchbrew.formats.cells import LIST_SEPARATOR
 
+_DECOY_WORD = r"(?:decoy|reversed?|rev|random|shuffled?|xxx)"
+DECOY_TAG = rf"(?i)^#*{_DECOY_WORD}[_#:-]+|[_:-](?:decoy|reversed)\b"
+"""The usual tags. `_REV` is not one, since HIV has a protein of that name."""
 _FLANKED = r"^[A-Za-z_*\[-]\..+\.[A-Za-z_*\]-]$"
 _EMPTY_FLANK = r"^[A-Za-z_*-]?\.(.+)\.[A-Za-z_*-]?$"
-_MODIFICATION = (
+MODIFICATION = (
     r"^n[\[(][^\])]*[\])]|c\[[^\]]*\]$"  # the termini of Comet and MSFragger
     r"|\[(?:[^\[\]]|\[[^\]]*\])*\]|\((?:[^()]|\([^)]*\))*\)|\{[^}]*\}|[^A-Za-z]"
 )
@@ -25,7 +28,7 @@ def without_flanks(peptides: pl.Series) -> pl.Series:
 def without_modifications(peptidoforms: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The rows that have modifications, and their bare sequences."""
     rows = peptidoforms.str.contains("[^A-Z]").arg_true()
-    return rows, peptidoforms.gather(rows).str.replace_all(_MODIFICATION, "").str.to_uppercase()
+    return rows, peptidoforms.gather(rows).str.replace_all(MODIFICATION, "").str.to_uppercase()
 
 
 def protein_lists(proteins: pl.Series) -> pl.Series:

@@ -22,6 +22,11 @@ def is_pin(columns: tuple[str, ...]) -> bool:
     )
 
 
+def is_ragged(columns: tuple[str, ...]) -> bool:
+    """Percolator's results end in proteins too."""
+    return is_pin(columns) or (columns[0], columns[-1]) == ("PSMId", "proteinIds")
+
+
 def is_direction_line(line: bytes) -> bool:
     return line.lstrip(b'" ')[:16].lower() == b"defaultdirection"
 

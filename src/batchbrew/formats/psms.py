@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import require
-from batchbrew.formats import peptides
+from batchbrew.formats import peptides, search_engines
 from batchbrew.formats.batch import ROW, TRUTH_VALUES, Batch, Dtypes, Header, plain_name
+from batchbrew.formats.cells import typed
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 _ALIASES = {
@@ -23,7 +24,7 @@ _ALIASES = {
     "peptide": ("peptide", "stripped_peptide", "sequence"),
     "proteins": ("proteins", "protein", "proteinIds", "protein_list"),
     "run": ("run", "filename", "raw_file", "file"),
-    "psm_id": ("psm_id", "SpecId"),
+    "psm_id": ("psm_id", "SpecId", "PSMId"),
     "exp_mass": ("ExpMass",),
 }
 _REQUIRED = ("is_decoy", "spectrum_id", "peptidoform")
@@ -65,9 +66,16 @@ class PsmLayout:
     directions: Mapping[str, float]
     verbatim: bool
     """Identifiers of a caller's frame are keys, and are not parsed."""
+    export: tuple[tuple[str, ...], tuple[str, ...], str | None] | None = None
+    """For another tool's table, what `search_engines.recognise` knew it by."""
 
     @property
     def dtypes(self) -> Dtypes:
+        export = self.export and search_engines.recognise(*self.export)
+        return export.raw_dtypes(self.wanted) if export else self.wanted
+
+    @property
+    def wanted(self) -> Dtypes:
         special = {"is_decoy": pl.Boolean(), "exp_mass": pl.Float64(), "score": pl.Float64()}
         roles = {column: special.get(role, pl.String()) for role, column in self.roles.items()}
         return roles | {name: pl.Float32() for name in self.features if name not in roles}
@@ -80,6 +88,8 @@ class PsmColumns:
     named: Mapping[str, str]
     features: tuple[str, ...] | None = None
     pair_pattern: str | None = None
+    decoy_pattern: str | None = None
+    """Gives the label in formats that have none."""
 
     @property
     def known(self) -> frozenset[str]:
@@ -88,6 +98,9 @@ class PsmColumns:
 
     def resolve(self, header: Header) -> PsmLayout:
         verbatim = header.kind == "frame"
+        signs = header.columns, header.numeric, self.decoy_pattern
+        export = None if header.kind != "table" else search_engines.recognise(*signs)
+        header = export.header(header) if export else header
         roles = {}
         for role in {**_ALIASES, **self.named}:
             remedy = f"Name the right one with {_OPTION_NAMES.get(role, role)}_col."
@@ -105,7 +118,15 @@ class PsmColumns:
             del roles["peptide"]
         features = self._features(header, roles)
         unused = tuple(c for c in header.columns if c not in features and c not in roles.values())
-        return PsmLayout(header.where, roles, features, unused, header.directions, verbatim)
+        return PsmLayout(
+            header.where,
+            roles,
+            features,
+            unused,
+            header.directions,
+            verbatim,
+            signs if export else None,
+        )
 
     def _features(self, header: Header, roles: Mapping[str, str]) -> tuple[str, ...]:
         if self.features is not None:
@@ -114,7 +135,9 @@ class PsmColumns:
             require(roles["is_decoy"] not in features, "The label cannot be a feature.")
         else:
             taken = {column for role, column in roles.items() if role != "group"}
-            rescored = header.kind == "frame" or header.find("qvalue") or header.find("pep")
+            rescored = header.kind == "frame" or (
+                header.kind == "table" and header.find("qvalue", "pep")
+            )
             features = [
                 name
                 for name in header.numeric
@@ -122,7 +145,10 @@ class PsmColumns:
                 and not _NOT_EVIDENCE.fullmatch(plain_name(name))
                 and not (rescored and name == "score")
             ]
-            require(features, f"{header.where} has no numeric column to use as a feature.")
+            require(
+                features,
+                f"{header.where} has no numeric column to learn from. For a finished score, use evaluate.",
+            )
         features = list(dict.fromkeys(features))
         require(
             len(set(map(feature_column, features))) == len(features),
@@ -132,13 +158,16 @@ class PsmColumns:
 
 
 def canonical_psms(batch: Batch, layout: PsmLayout, pair_pattern: str | None) -> pl.DataFrame:
+    if export := layout.export and search_engines.recognise(*layout.export):
+        batch = typed(export.apply(batch, layout.wanted), layout.wanted)
     roles, frame = layout.roles, batch.frame
     label = roles["is_decoy"]
     # A file's `label` is true for targets, as in Percolator. Any other column is true for decoys.
     marks_targets = plain_name(label) == "label" and not layout.verbatim
     is_decoy = batch.flags(label, _LABEL if marks_targets else _IS_DECOY)
     spectra = batch.filled(roles["spectrum_id"], "the spectrum's identifier")
-    runs = batch.filled(roles["run"], "the run") if "run" in roles else batch.source_names()
+    has_runs = "run" in roles and frame[roles["run"]].null_count() < frame.height
+    runs = batch.filled(roles["run"], "the run") if has_runs else batch.source_names()
     if pair_pattern or not layout.verbatim:
         runs = _paired(runs, pair_pattern or _CRUX_SEARCH)
     proteins = frame[roles["proteins"]] if "proteins" in roles else _blank(frame.height)

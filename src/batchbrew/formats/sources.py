@@ -11,12 +11,13 @@ from pathlib import Path
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.paths import PathLike, as_path, is_local
 
-TABLES = ("pin", "parquet", "tsv", "csv", "tab")
+TABLES = ("pin", "parquet", "tsv", "csv", "tab", "xlsx", "pepxml", "pep.xml", "mzid", "psms")
 SPECTRA = ("mgf", "msp", "parquet", "tsv", "csv")
 _COMPRESSION = r"\.(?:gz|zst|zstd|bz2|xz)"
 _COMPRESSED = re.compile(f"{_COMPRESSION}$", re.IGNORECASE)
 _EXTENSION = re.compile(
-    rf"\.(pin|parquet|tsv|csv|tab|mgf|msp|json)(?:{_COMPRESSION})?$", re.IGNORECASE
+    rf"\.(pin|parquet|tsv|csv|tab|xlsx|pepxml|pep\.xml|xml|mzid|psms|mgf|msp|json)(?:{_COMPRESSION})?$",
+    re.IGNORECASE,
 )
 
 

@@ -40,6 +40,11 @@ def parse_smiles(smiles: str | None) -> Any:
     return molecule
 
 
+def inchikey_block(molecule: Any) -> str | None:
+    """The first block, which is equal for all stereoisomers."""
+    return None if molecule is None else rdkit().MolToInchiKey(molecule, "-SNon")[:14] or None
+
+
 def fingerprint_bits(molecule: Any) -> np.ndarray:
     """The set bits of the Morgan fingerprint of radius 2."""
     return np.array(_morgan().GetFingerprint(molecule).GetOnBits(), np.uint16)

@@ -1,5 +1,6 @@
 """Text tables, plain or compressed: find the header, then cut the body into blocks of lines."""
 
+import codecs
 import csv
 import io
 from collections.abc import Collection, Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import IO
+
+import polars as pl
 
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats import pin
@@ -19,6 +22,7 @@ MAX_LINE_BYTES = 16 << 20
 MAX_COLUMNS = 20_000
 _MAX_TITLE_LINES = 50
 _PREVIEW_ROWS = 200
+_ENCODING_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Dialect:
     @property
     def ragged(self) -> bool:
         """A PIN has no quoting, and further proteins take further fields."""
-        return self.separator == "\t" and pin.is_pin(self.columns)
+        return self.separator == "\t" and pin.is_ragged(self.columns)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Block:
     def locate(self, line: int) -> str:
         """Name the file and line. Counting lines is left until an error needs it."""
         before, left = 0, self.offset
-        with open_bytes(self.source) as stream:
+        with open_text(self.source) as stream:
             while left and (data := stream.read(min(left, MAX_LINE_BYTES))):
                 before, left = before + data.count(b"\n"), left - len(data)
         return f"{self.source.path}, line {before + line + 1}"
@@ -69,8 +73,41 @@ def open_bytes(source: Source) -> Iterator[IO[bytes]]:
         ) from error
 
 
-def read_text(source: Source) -> str:
+@contextmanager
+def open_text(source: Source) -> Iterator[IO[bytes]]:
+    """UTF-8 with line feeds. A workbook, or text that starts as anything else, is converted."""
     with open_bytes(source) as stream:
+        head = stream.read(_ENCODING_SAMPLE_BYTES)
+        stream.seek(0)
+        if source.extension == "xlsx":
+            sheet = pl.read_excel(
+                stream.read(), has_header=False, infer_schema_length=0, drop_empty_rows=False
+            )
+            yield io.BytesIO(sheet.write_csv(separator="\t", include_header=False).encode())
+        elif (encoding := _encoding(head)) == "utf_8" and (b"\n" in head or b"\r" not in head):
+            yield stream
+        else:
+            yield io.BytesIO(io.TextIOWrapper(io.BytesIO(stream.read()), encoding).read().encode())
+
+
+def _encoding(head: bytes) -> str:
+    if head.isascii():
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
+    whole_characters = (
+        head
+        if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        else head.rpartition(b"\n")[0] or head
+    )
+    match = from_bytes(
+        whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
+    ).best()
+    return match.encoding if match else "utf_8"
+
+
+def read_text(source: Source) -> str:
+    with open_text(source) as stream:
         return stream.read().decode("utf-8-sig")
 
 
@@ -161,14 +198,16 @@ def describe(dialect: Dialect, block: Block) -> Header:
 def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple[Dialect, Block]]:
     """A line belongs to the span in which it starts."""
     source = span.source
-    with open_bytes(source) as stream:
+    with open_text(source) as stream:
+        length = 0 if source.compressed else stream.seek(0, io.SEEK_END)
+        stream.seek(0)
         start = read_dialect(stream, source, known)
         if start is None:
             return
         dialect, offset, data = start
         end = None
         if span.parts > 1 and dialect.ragged:
-            first, end = span.bounds(source.size)
+            first, end = span.bounds(length)
             if first > offset:
                 offset = _next_line_start(stream, source, first)
         elif span.part:  # a quoted cell may span lines, so the first span reads it all
@@ -177,7 +216,7 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
             if source.compressed:
                 data = b"".join([data, stream.read(size), read_line(stream, source)])
             else:  # finding the end first spares a copy of the block
-                left = (end or source.size) - offset
+                left = (end or length) - offset
                 stop = _next_line_start(
                     stream, source, offset + (left if left < 1.5 * size else size)
                 )

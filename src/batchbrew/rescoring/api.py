@@ -38,6 +38,7 @@ def rescore(
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
     model: Any = "svm",
+    initial_weights: Mapping[str, float] | None = None,
     keep_leaks: bool = False,
     per_run: bool = False,
     extend: PathLike | None = None,
@@ -72,6 +73,8 @@ def rescore(
     model
         "svm", "lda", "boost" or a scikit-learn classifier. A `Model`, or the path of a saved one,
         is applied without training.
+    initial_weights
+        By feature: a direction to start from, if it beats the best single feature.
     keep_leaks
         Keep features that tell wrong targets from decoys.
     peptide_fdr, pairs
@@ -95,7 +98,9 @@ def rescore(
     )
     require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
     require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
-    columns = PsmColumns(named, None if feature_cols is None else tuple(feature_cols), pair_pattern)
+    columns = PsmColumns(
+        named, None if feature_cols is None else tuple(feature_cols), pair_pattern, decoy_pattern
+    )
     settings = Settings(
         None,
         seed,
@@ -118,7 +123,15 @@ def rescore(
         require(
             not per_run or peptide_fdr != "reset", "RESET trains one model, so it excludes per_run."
         )
-        training = Training(model, n_folds, train_fdr, max_iter, per_run, keep_leaks)
+        training = Training(
+            model,
+            n_folds,
+            train_fdr,
+            max_iter,
+            per_run,
+            keep_leaks,
+            dict(initial_weights or {}) or None,
+        )
         return _run(
             features, replace(request, settings=replace(settings, training=training)), options
         )
@@ -185,7 +198,7 @@ def evaluate(
     named = _named(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
     )
-    columns = PsmColumns({**named, "score": score_col}, (), pair_pattern)
+    columns = PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern)
     settings = Settings(
         None,
         seed,

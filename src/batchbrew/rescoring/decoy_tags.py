@@ -6,9 +6,8 @@ import re
 import polars as pl
 
 from batchbrew.formats.cells import LIST_SEPARATOR
+from batchbrew.formats.peptides import DECOY_TAG
 
-_WORD = r"(?:decoy|reversed?|rev|random|shuffled?|xxx)"
-USUAL_TAG = re.compile(rf"^#*{_WORD}[_#:-]+|[_:-]{_WORD}(?![a-z0-9])", re.IGNORECASE)
 _SAMPLE_LISTS = 2000
 
 
@@ -22,7 +21,7 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
         ("^" if match.start() == 0 else "") + re.escape(match[0])
         for accessions in decoys
         for name in accessions
-        if (match := USUAL_TAG.search(name))
+        if (match := re.search(DECOY_TAG, name))
     }
     prefix = re.match(r"[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", os.path.commonprefix(firsts))
     suffix = re.search(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from batchbrew.rescoring.decoy_tags import USUAL_TAG
+from batchbrew.formats.peptides import DECOY_TAG
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.tally import Tally
 
@@ -15,7 +15,7 @@ _THRESHOLDS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1)
 def is_entrapment(proteins: pl.Series, settings: Settings) -> pl.Series:
     """Whether all the target proteins of each row are entrapment."""
     is_trap = re.compile(settings.entrapment or "").search
-    is_decoy = re.compile(settings.decoy_pattern or USUAL_TAG).search
+    is_decoy = re.compile(settings.decoy_pattern or DECOY_TAG).search
 
     def check(names: str) -> bool:
         targets = [name for name in re.split("[\t;]", names) if name and not is_decoy(name)]

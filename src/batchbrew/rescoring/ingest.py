@@ -174,7 +174,7 @@ def _check_labels(runs: pl.DataFrame, where: str, label: str, paths: dict[str, s
     require(
         decoys.sum(),
         f"{where}: column {label!r} marks no decoys, so there is no way to estimate an error rate. "
-        "Search with decoys and keep them in the output.",
+        "Search with decoys and keep them, or give their tag as decoy_pattern.",
     )
     require(decoys.sum() < rows.sum(), f"{where}: column {label!r} marks no targets.")
     one_sided = runs.filter(((decoys == 0) | (decoys == rows)) & (rows >= _TOO_SMALL_TO_TELL))

@@ -14,6 +14,7 @@ from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Source, Span
 from batchbrew.rescoring import rollup
+from batchbrew.rescoring.charts import chart_data
 from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
 from batchbrew.rescoring.model import FILE_NAME, Model
@@ -63,14 +64,14 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     engine, settings, model = job.engine, request.settings, request.model
     data = ingest(engine, tasks, request.columns)
     notes = _input_notes(data, settings)
-    leaks: list[str] = []
+    trained = None
     if settings.training is not None or model is not None:
         trained = (
             check_saved(engine, data, model)
             if model
             else train(engine, data, settings, request.estimator)
         )
-        model, leaks = trained.model, trained.leaks
+        model = trained.model
         notes += trained.notes
     if request.cohort is not None:
         data = _joined(data, request.cohort)
@@ -84,7 +85,14 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         tables.parts["feature_weights"] = [engine.store.emit(weights)]
         files = {FILE_NAME: model.encode()} if model.is_data else {}
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
-    summary = _summary(data, request, tables, model, notes) | {"leaks": leaks}
+    summary = _summary(data, request, tables, model, notes)
+    summary |= {
+        "leaks": trained.leaks if trained else [],
+        "leaks_checked": bool(trained and trained.is_checked),
+    }
+    tallies = {level: tables.tallies[level] for level in LEVELS if level in tables.tallies}
+    summary["charts"] = chart_data(tallies, tables.psm_sample, runs, model, settings.decoy_weight)
+    summary["charts"]["gain"] = trained and trained.gain
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
 
 

@@ -12,7 +12,7 @@ from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
-_COSTS = ((0.3, 0.3), (0.3, 1.0), (0.3, 3.0), (3.0, 10.0))  # for positives, and for decoys
+_COSTS = ((0.3, 0.3), (0.3, 1.0), (0.3, 3.0), (1.0, 3.0))  # for positives, and for decoys
 _TUNING_ROWS = 20_000
 _STABLE_SHARE = 0.002
 

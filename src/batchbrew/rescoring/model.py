@@ -66,10 +66,19 @@ class Fold:
     estimator: Any = None
     """The caller's own classifier, which cannot be saved."""
 
+    def as_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """The final score's weights on standardised and on raw features, the intercept last."""
+        intercept, raw = (
+            (self.intercept - self.zero) / self.unit,
+            self.weights / self.scale / self.unit,
+        )
+        return np.append(self.weights / self.unit, intercept), np.append(
+            raw, intercept - sum((raw * self.mean).tolist())
+        )
+
     def score(self, columns: np.ndarray) -> np.ndarray:
-        weights = self.weights / self.scale / self.unit
-        start = (self.intercept - self.zero) / self.unit - sum((weights * self.mean).tolist())
-        return weighted_sum(columns, weights, start)
+        raw = self.as_weights()[1]
+        return weighted_sum(columns, raw[:-1], raw[-1])
 
     def extended(self, columns: np.ndarray, linear: np.ndarray, margin: np.ndarray) -> np.ndarray:
         """What a flexible model sees: standardised features, the linear score and its margin."""
@@ -177,6 +186,14 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model to a JSON file."""
         write_whole(as_path(path), self.encode())
+
+    @classmethod
+    def of_weights(cls, features: Sequence[str], weights: np.ndarray, seed: int) -> "Model":
+        """From each fold's raw weights, the intercept last. Missing cells count as 0."""
+        zeros, ones = np.zeros(len(features)), np.ones(len(features))
+        folds = tuple(Fold(zeros, ones, row[:-1], float(row[-1]), 0) for row in weights)
+        start = weights[:, :-1].mean(axis=0)
+        return cls("svm", tuple(features), seed, Fills(zeros, zeros, zeros), start, folds)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":

@@ -74,7 +74,9 @@ class Trainer:
         columns = feature_columns(values, self.features)
         rows = np.argsort(order) if all_distinct(order) else np.lexsort((*columns, order))
         columns = columns.take(rows, axis=1)
-        matches = matches.select("spectrum_key", "peptide_key", "tie", "is_decoy")[rows]
+        matches = matches.select(
+            "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy"
+        )[rows]
         fills = Fills.of(columns, self.features)
         fills.apply(columns, range(len(self.features)))
         if has_rivals:
@@ -154,8 +156,7 @@ class Trainer:
             self.training.model, self.features, self.seed, start.fills, start.direction, folds
         )
 
-    def worst_leak(self, sample: pl.DataFrame, model: Model) -> int | None:
-        scores = model.score(sample, sample, has_rivals="spectrum" in sample)
+    def worst_leak(self, sample: pl.DataFrame, scores: np.ndarray) -> int | None:
         rows = np.flatnonzero(self._labels(sample).winning(scores) > -np.inf)
         rows = rows[
             np.argsort(sample["spectrum_key"].to_numpy()[rows], kind="stable")

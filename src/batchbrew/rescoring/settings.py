@@ -18,6 +18,7 @@ class Training:
     max_iter: int = 10
     per_run: bool = False
     keep_leaks: bool = False
+    initial_weights: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)

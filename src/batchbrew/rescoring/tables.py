@@ -13,6 +13,7 @@ from batchbrew.engine.partitions import by_bucket
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, read_all
 from batchbrew.formats.peptides import as_lists
 from batchbrew.rescoring import rollup
+from batchbrew.rescoring.charts import SAMPLED_PSMS
 from batchbrew.rescoring.competition import with_merit
 from batchbrew.rescoring.confidence import Confidence, estimate
 from batchbrew.rescoring.entrapment import is_entrapment
@@ -73,6 +74,7 @@ class Tables:
     tallies: dict[str, Tally] = field(default_factory=dict)
     decoy_pattern: str | None = None
     paired_share: float | None = None
+    psm_sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     _replies: list[list[Scattered]] = field(default_factory=list)
     _run_peptides: list[Piece] = field(default_factory=list)
 
@@ -124,8 +126,10 @@ class Tables:
             lambda item: [item[0].piece],
             settings=self.settings,
             n_buckets=1 if whole_runs else n_buckets,
+            sampled_share=SAMPLED_PSMS / max(sum(piece.rows for piece in winners), 1),
         )
-        finished, counts, sent = zip(*results, strict=True)
+        finished, counts, sent, samples = zip(*results, strict=True)
+        self.psm_sample = pl.concat(samples)
         self._keep("psms", finished)
         if self._run_peptides:
             return RunCounts.merged(counts, self._add_run_peptides(self._run_peptides, False))
@@ -239,8 +243,12 @@ def _finish_rollup(
 
 
 def _finish_psms(
-    item: tuple[Ranked, Sequence[Sequence[Piece]]], store: Store, settings: Settings, n_buckets: int
-) -> tuple[Finished, RunCounts, Scattered | None]:
+    item: tuple[Ranked, Sequence[Sequence[Piece]]],
+    store: Store,
+    settings: Settings,
+    n_buckets: int,
+    sampled_share: float,
+) -> tuple[Finished, RunCounts, Scattered | None, pl.DataFrame]:
     ranked, replies = item
     table, sent = ranked.read(settings), None
     for inbox in replies:
@@ -252,7 +260,11 @@ def _finish_psms(
     else:
         table = table.with_columns(run_qvalue="qvalue")
     part = _emit(store, table, (*_PSM_COLUMNS, *_STATISTICS, *_INHERITED), settings)
-    return Finished(part, Tally.of(table)), RunCounts.of(table), sent
+    sample = table.select("score", "pep", "is_decoy").filter(
+        table["tie"].to_numpy() < sampled_share * 2.0**32
+    )
+    sample = sample.with_columns(-pl.col("score")) if settings.lower_is_better else sample
+    return Finished(part, Tally.of(table)), RunCounts.of(table), sent, sample
 
 
 def _finish_run_peptides(

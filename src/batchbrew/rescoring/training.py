@@ -12,12 +12,14 @@ from batchbrew.engine.partitions import by_bucket
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
 from batchbrew.errors import listing
 from batchbrew.rescoring.boosting import Boosted
+from batchbrew.rescoring.charts import accepted_by
 from batchbrew.rescoring.ingest import Input
 from batchbrew.rescoring.leaks import are_many
 from batchbrew.rescoring.learning import TrainedFold, have_cuts, on_one_scale
-from batchbrew.rescoring.model import Fold, Model
+from batchbrew.rescoring.model import Fold, Model, feature_columns
 from batchbrew.rescoring.sample import Start, Trainer
 from batchbrew.rescoring.settings import Settings, Training
+from batchbrew.stats.linear import weighted_sum
 
 _FIRST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_CELLS = 25_000_000
@@ -31,13 +33,17 @@ class Trained:
     model: Model
     notes: list[str]
     leaks: list[str]
+    is_checked: bool
+    gain: dict[str, Any]
+    """What the sample accepts before and after rescoring."""
 
 
 def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None) -> Trained:
     """Fit linear folds, drop what leaks the label and fit again, then add what was asked for."""
     training = settings.training
     assert training is not None
-    default = np.array([data.layout.directions.get(name, 0.0) for name in data.features])
+    directions = training.initial_weights or data.layout.directions
+    default = np.array([directions.get(name, 0.0) for name in data.features])
     is_usable = default.any() and np.isfinite(default).all()
     trainer = Trainer(
         data.features, default if is_usable else None, training, settings.seed, estimator
@@ -48,11 +54,12 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         shared = {"sample": sample, "trainer": trainer}
         trained = engine.map("Training", _train_fold, range(training.n_folds), **shared)
         model = trainer.model(start, trained)
-        found, notes = _find_leaks(engine, data, model, start, shared)
+        found, notes, gain = _examine(engine, data, model, start, shared)
         leaks += [trainer.features[place] for place in found]
         if not found or training.keep_leaks:
             break
         trainer = trainer.without(found)
+    is_checked = not (notes or data.looks_filtered)
     notes += _leak_notes(leaks, training.keep_leaks) + _notes(trained, trainer)
     numbers: Sequence[int | None] = range(training.n_folds)
     if settings.peptide_fdr == "reset":
@@ -70,7 +77,7 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
             notes.append(
                 f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, and use the joint one."
             )
-    return Trained(model, notes, leaks)
+    return Trained(model, notes, leaks, is_checked, gain)
 
 
 def check_saved(engine: Engine, data: Input, model: Model) -> Trained:
@@ -78,31 +85,49 @@ def check_saved(engine: Engine, data: Input, model: Model) -> Trained:
     trainer = Trainer(model.features, None, Training(), model.seed)
     sample, start = _draw_sample(engine, data, trainer, grows=False)
     joint = replace(model, runs={})
-    found, notes = _find_leaks(engine, data, joint, start, {"sample": sample, "trainer": trainer})
+    found, notes, gain = _examine(
+        engine, data, joint, start, {"sample": sample, "trainer": trainer}
+    )
     leaks = [model.features[place] for place in found]
-    return Trained(model, notes + _leak_notes(leaks, kept=True), leaks)
+    return Trained(
+        model,
+        notes + _leak_notes(leaks, kept=True),
+        leaks,
+        not (notes or data.looks_filtered),
+        gain,
+    )
 
 
-def _find_leaks(
+def _examine(
     engine: Engine, data: Input, model: Model, start: Start, shared: Mapping[str, Any]
-) -> tuple[list[int], list[str]]:
+) -> tuple[list[int], list[str], dict[str, Any]]:
+    """The features that leak, notes, and the gain over the starting direction."""
+    (worst, after), before = engine.map("Checking", _assess, [False, True], model=model, **shared)
+    used = [name for name, weight in zip(model.features, model.start, strict=True) if weight]
+    gain = {
+        "n_matches": shared["sample"].rows,
+        "start": " and ".join(used),
+        "before": before,
+        "after": after,
+    }
     if data.looks_filtered:
-        return [], []
+        return [], [], gain
     if are_many(start.separating, len(model.features)):
         names = listing(model.features[place] for place in start.separating)
         note = (
             f"Hardly any target is as poor as the median decoy in {names}. The targets look "
             "filtered beforehand, which makes the q-values unreliable. Give the unfiltered search."
         )
-        return [], [note]
-    if start.separating:
-        return start.separating, []
-    (worst,) = engine.map("Checking for leaks", _worst_leak, [model], **shared)
-    return [] if worst is None else [worst], []
+        return [], [note], gain
+    return start.separating or ([] if worst is None else [worst]), [], gain
 
 
-def _worst_leak(model: Model, store: Store, sample: Piece, trainer: Trainer) -> int | None:
-    return trainer.worst_leak(sample.read(), model)
+def _assess(is_before: bool, store: Store, model: Model, sample: Piece, trainer: Trainer) -> Any:
+    rows = sample.read()
+    if is_before:
+        return accepted_by(rows, weighted_sum(feature_columns(rows, model.features), model.start))
+    scores = model.score(rows, rows, has_rivals="spectrum" in rows)
+    return trainer.worst_leak(rows, scores), accepted_by(rows, scores)
 
 
 def _leak_notes(leaks: Sequence[str], kept: bool) -> list[str]:

@@ -96,7 +96,7 @@ def _structures(smiles: Sequence[str], store: Store) -> pl.DataFrame:
     rows = []
     for text in smiles:
         molecule: Any = _parsed(text)
-        key = molecule is not None and structures.rdkit().MolToInchiKey(molecule, "-SNon")[:14]
+        key = structures.inchikey_block(molecule)
         if not key:
             rows.append((text, *[None] * 6))
             continue

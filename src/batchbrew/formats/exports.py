@@ -1,0 +1,53 @@
+"""How another tool's table becomes one of ours: columns computed from its own."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from batchbrew.formats.batch import Batch, Dtypes, Header
+
+SOURCE = "__source"
+"""In an expression, the name of the row's file."""
+
+
+@dataclass(frozen=True)
+class Export:
+    text: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """Identifiers, by their canonical names."""
+    numbers: Mapping[str, pl.Expr] = field(default_factory=dict)
+
+    def within(self, columns: Collection[str]) -> "Export":
+        """Without whatever needs a column that the table lacks."""
+
+        def possible(computed: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
+            return {
+                n: e for n, e in computed.items() if set(e.meta.root_names()) <= {*columns, SOURCE}
+            }
+
+        return Export(possible(self.text), possible(self.numbers))
+
+    def header(self, header: Header) -> Header:
+        columns = tuple(dict.fromkeys([*self.text, *self.numbers, *header.columns]))
+        return replace(
+            header, columns=columns, numeric=tuple(self.numbers), integers=(), kind="export"
+        )
+
+    def raw_dtypes(self, dtypes: Dtypes) -> Dtypes:
+        """What to read, to get columns of these types."""
+        raw: dict[str, pl.DataType] = {}
+        for name, dtype in dtypes.items():
+            if name in self.text:
+                raw |= dict.fromkeys(self.text[name].meta.root_names(), pl.String())
+            elif name in self.numbers:
+                raw = dict.fromkeys(self.numbers[name].meta.root_names(), pl.Float64()) | raw
+            else:
+                raw.setdefault(name, dtype)
+        return {name: dtype for name, dtype in raw.items() if name != SOURCE}
+
+    def apply(self, batch: Batch, wanted: Collection[str]) -> Batch:
+        computed = {name: e for name, e in {**self.text, **self.numbers}.items() if name in wanted}
+        frame = batch.frame.with_columns(batch.source_names().alias(SOURCE)).with_columns(
+            **computed
+        )
+        return Batch(frame.rechunk(), batch.origins)

@@ -1,0 +1,113 @@
+"""The pages for conformal sets and retrieval."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from batchbrew.report.page import chart, page, section, table
+
+_METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
+
+
+def calibration(summary: Mapping[str, Any]) -> bytes:
+    settings = summary["settings"]
+    answer = (
+        f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time, going by "
+        f"{summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules."
+    )
+    text = f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for {summary['top_1']:.1%}."
+    sections = [
+        section(
+            "Thresholds",
+            text,
+            table([{"group": n, **row} for n, row in enumerate(summary["groups"])]),
+        )
+    ]
+    if summary["weights"]:
+        rows = [{"evidence": name, "weight": weight} for name, weight in summary["weights"].items()]
+        sections.append(section("Evidence", "Each column's weight in the softmax.", table(rows)))
+    return page(answer, summary["notes"], sections)
+
+
+def prediction(summary: Mapping[str, Any]) -> bytes:
+    n_spectra, metrics = summary["n_spectra"], summary["metrics"]
+    covered = (
+        f"and hold the truth for {metrics['coverage']:.1%}"
+        if metrics
+        else "for the chosen coverage"
+    )
+    answer = (
+        f"Shortlists for {n_spectra:,} spectra keep {summary['mean_set_size']:.1f} of "
+        f"{summary['n_candidates'] / n_spectra:.1f} candidates on average {covered}; "
+        f"{summary['accepted']['0.1']:,} top annotations pass 10% FDR."
+    )
+    return page(answer, summary["notes"], _prediction_sections(summary))
+
+
+def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
+    if metrics := summary["metrics"]:
+        groups, aim = metrics["groups"], 1 - summary["settings"]["alpha"]
+
+        def by_group(name: str) -> list[tuple[float, float]]:
+            return [(group["group"], group[name]) for group in groups]
+
+        rows = [
+            {"group": part.get("group", "all"), "spectra": part["n_spectra"]}
+            | {
+                name: "{:.3g} ({:.3g} to {:.3g})".format(part[name], *part[f"{name}_interval"])
+                for name in _METRICS
+            }
+            for part in (metrics, *groups)
+        ]
+        figures = [
+            chart(
+                "Coverage",
+                "group",
+                "share covered",
+                {"observed": by_group("coverage")},
+                [(x, aim) for x, _ in by_group("coverage")],
+            ),
+            chart(
+                "Set size",
+                "group",
+                "candidates",
+                {"mean": by_group("mean_set_size"), "median": by_group("median_set_size")},
+            ),
+        ]
+        text = f"Groups go by {', '.join(summary['settings']['condition_on'])}. Intervals are 95%, from resampling molecules."
+        yield section("Coverage and size", text, *figures * (len(groups) > 1), table(rows))
+    else:
+        rows = [
+            {"group": g, "spectra": n, "mean_set_size": kept / n}
+            for g, n, kept in summary["group_sizes"]
+        ]
+        yield section(
+            "Set size", "Coverage can be measured only where the truth is given.", table(rows)
+        )
+    accepted = [(float(q), count) for q, count in summary["accepted"].items()]
+    yield section(
+        "Annotations",
+        "Top candidates accepted at each q-value.",
+        chart("Accepted annotations", "q-value", "accepted", {"top candidates": accepted}),
+    )
+    shift = summary["shift"]
+    verdict = "They differ" if shift["detected"] else "They show no clear difference"
+    yield section(
+        "Shift",
+        f"A classifier tells these spectra from the calibration set with an AUC of {shift['auc']:.2f}, where 0.5 is chance. {verdict}.",
+    )
+
+
+def retrieval(summary: Mapping[str, Any]) -> bytes:
+    answers = {
+        "train": "A model was trained on {n_spectra:,} spectra of {n_molecules:,} molecules.",
+        "retrieve": "{n_candidates:,} candidates were scored for {n_spectra:,} spectra, by {score}.",
+        "split": "{folds[train]:,} spectra are for training, {folds[calibration]:,} for calibration and {folds[test]:,} for testing.",
+    }
+    problems = (
+        "The table problems lists each case."
+        if summary["notes"]
+        else "Nothing was skipped or changed."
+    )
+    return page(
+        answers[summary["job"]].format(**summary), summary["notes"], [section("Input", problems)]
+    )

@@ -1,0 +1,102 @@
+"""HTML pieces. Every value is escaped here, so text from a user's file stays text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from xml.etree import ElementTree
+
+import leather
+
+_COLOURS = ("#1f6fb2", "#d1603d", "#3d8f63", "#8a5fb0")
+_WIDTH, _HEIGHT = 480, 300
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1040px; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; line-height: 1.3 } h2 { font-size: 1.15rem; margin: 2rem 0 .4rem }
+.charts { display: flex; flex-wrap: wrap; gap: 0 2rem } figure { margin: .5rem 0; width: 480px; max-width: 100% }
+figcaption { font-weight: 600 } svg { width: 100% } svg text { font: 12px system-ui, sans-serif; fill: #4a5462 }
+.note { background: #fdf3dc; border-left: 4px solid #d9a31e; padding: .4rem .8rem }
+.scroll { overflow: auto; max-height: 32rem } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e7ec }
+th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere } th { cursor: pointer; position: sticky; top: 0; background: white }
+"""
+_SORTING = """
+for (const head of document.querySelectorAll("th")) head.onclick = () => {
+  const body = head.closest("table").tBodies[0], sign = head.sign = -(head.sign || -1);
+  const key = row => row.cells[head.cellIndex].dataset.value;
+  const order = (a, b) => isNaN(a - b) ? a.localeCompare(b) : a - b;
+  body.append(...[...body.rows].sort((a, b) => sign * order(key(a), key(b))));
+};
+"""
+
+Points = Iterable[tuple[float, float]]
+
+
+def page(answer: str, notes: Sequence[str], sections: Iterable[str]) -> bytes:
+    warnings = "".join(f'<p class="note">{escape(note)}</p>' for note in notes)
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><title>batchbrew report</title>'
+        '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
+        f"<style>{_STYLE}</style><h1>{escape(answer)}</h1>{warnings}{''.join(sections)}"
+        f"<script>{_SORTING}</script></html>"
+    ).encode()
+
+
+def section(title: str, text: str, *parts: str) -> str:
+    return (
+        f'<h2>{escape(title)}</h2><p>{escape(text)}</p><div class="charts">{"".join(parts)}</div>'
+    )
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    """Sorts when a heading is clicked."""
+    if not rows:
+        return ""
+    head = "".join(f"<th>{escape(name.replace('_', ' '))}</th>" for name in rows[0])
+    body = "".join(f"<tr>{''.join(map(_cell, row.values()))}</tr>" for row in rows)
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def _cell(value: object) -> str:
+    raw = "" if value is None else str(value)
+    shown = (
+        f"{value:,}"
+        if isinstance(value, int)
+        else f"{value:.3g}"
+        if isinstance(value, float)
+        else raw
+    )
+    return f'<td data-value="{escape(raw)}">{escape(shown)}</td>'
+
+
+def chart(
+    title: str, x_name: str, y_name: str, lines: Mapping[str, Points], dashed: Points = ()
+) -> str:
+    """`dashed` is a line to compare with."""
+    series = {
+        name: points
+        for name, line in lines.items()
+        if (points := [(float(x), float(y)) for x, y in line])
+    }
+    if not series:
+        return ""
+    guide = [(float(x), float(y)) for x, y in dashed]
+    xs, ys = zip(*guide, *(point for points in series.values() for point in points), strict=True)
+    figure = leather.Chart()
+    figure.add_x_scale(min(xs), max(xs) if max(xs) > min(xs) else min(xs) + 1)
+    figure.add_y_scale(0, max(ys) or 1)
+    figure.add_x_axis(name=x_name, tick_formatter=_tick)
+    figure.add_y_axis(name=y_name, tick_formatter=_tick)
+    for (name, points), colour in zip(series.items(), _COLOURS, strict=False):
+        figure.add_line(points, name=name, stroke_color=colour)
+    if guide:
+        figure.add_line(guide, name="ideal", stroke_color="#8b95a1", width=1, stroke_dasharray="4")
+    leather.theme.background_color = "none"
+    drawing = ElementTree.tostring(figure.to_svg_group(_WIDTH, _HEIGHT), encoding="unicode")
+    return f'<figure><figcaption>{escape(title)}</figcaption><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{drawing}</svg></figure>'
+
+
+def _tick(value: float, _index: int, _count: int) -> str:
+    number = float(value)
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if abs(number) >= size:
+            return f"{number / size:.3g}{suffix}"
+    return f"{number:.3g}"

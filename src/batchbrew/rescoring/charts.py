@@ -1,0 +1,78 @@
+"""The numbers behind the report. Their size does not grow with the cohort."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from batchbrew.rescoring.competition import best_rows, with_merit
+from batchbrew.rescoring.confidence import Confidence
+from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.tally import THRESHOLDS, Tally
+
+SAMPLED_PSMS = 30_000
+_MOST_RUNS = 200
+
+
+def accepted_by(sample: pl.DataFrame, scores: np.ndarray) -> dict[str, list[int]]:
+    """What a score accepts among the sampled matches, at each level below proteins."""
+    rows = with_merit(
+        sample.select(
+            "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy", score=scores
+        )
+    )
+    accepted = {}
+    for level, key in {
+        "psms": "spectrum_key",
+        "peptidoforms": "peptidoform_key",
+        "peptides": "peptide_key",
+    }.items():
+        rows = rows[best_rows(rows, key)["best"]]
+        accepted[level] = Tally.of(
+            rows.with_columns(**Confidence().columns(rows))
+        ).accepted.tolist()
+    return accepted
+
+
+def chart_data(
+    tallies: Mapping[str, Tally],
+    psms: pl.DataFrame,
+    runs: pl.DataFrame,
+    model: Model | None,
+    decoy_weight: int,
+) -> dict[str, Any]:
+    """`psms` is a sample of the winners."""
+    psms = psms.sort("score", "is_decoy")
+    scores, peps, is_decoy = (psms[name].to_numpy() for name in ("score", "pep", "is_decoy"))
+    ends = np.quantile(scores, [0.001, 0.999]) if len(scores) else (0, 0)
+    edges = np.linspace(ends[0], ends[1], 61)
+    shares = {
+        name: np.diff(np.searchsorted(scores[rows], edges)) / max(len(scores), 1)
+        for name, rows in {"targets": ~is_decoy, "decoys": is_decoy}.items()
+    }
+    bands = np.minimum(10 * peps, 9).astype(int)
+    observed = [
+        (float(peps[rows].mean()), min(decoy_weight * int(is_decoy[rows].sum()) / n_targets, 1.2))
+        for band in range(10)
+        if (n_targets := int(((rows := bands == band) & ~is_decoy).sum())) >= 20
+    ]
+    weights = (
+        pl.DataFrame({"feature": model.features, **model.weights_by_fold()})
+        if model
+        else pl.DataFrame()
+    )
+    doubtful = runs.sort(pl.col("flag").is_null(), "accepted_share", "run").head(_MOST_RUNS)
+    return {
+        "qvalues": THRESHOLDS.tolist(),
+        "accepted": {level: tally.accepted.tolist() for level, tally in tallies.items()},
+        "scores": {
+            name: np.column_stack([(edges[1:] + edges[:-1]) / 2, values]).tolist()
+            for name, values in shares.items()
+        },
+        "peps": observed,
+        "weights": weights.sort(-pl.sum_horizontal(pl.exclude("feature")).abs()).to_dicts()
+        if model
+        else [],
+        "runs": doubtful.sort("run").drop("n_decoys", "n_psms").to_dicts(),
+    }
