@@ -57,7 +57,8 @@ def main(folder: Path, alpha: float, allow_empty: bool) -> None:
                 f"{coverage:.3f} / {size:.2f} / {macg(result.spectra, alpha):.3f}"
             )
         print(
-            f"{scenario}: top-1 {result.metrics['top_1']:.3f}, mean list {result.spectra['n_candidates'].mean():.1f}"
+            f"{scenario}: top-1 {result.metrics['top_1']:.3f}, mean list "
+            f"{result.spectra['n_candidates'].mean():.1f}"
         )
     print_table(list(rows.values()))
 

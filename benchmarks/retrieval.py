@@ -74,7 +74,8 @@ def main(spectra: Path, candidates: Path, members: int, n_halvings: int) -> None
         cache = {"cache_dir": folder}
         n_pairs = bb.retrieve(spectra, candidates, **cache).summary["n_candidates"]
         print(
-            f"Fragment evidence with a cold cache: {n_pairs / (time.perf_counter() - started):,.0f} pairs a second"
+            "Fragment evidence with a cold cache: "
+            f"{n_pairs / (time.perf_counter() - started):,.0f} pairs a second"
         )
         rows, models = [], {}
         for scenario, column in {"S1": "fold_s1", "S2": "fold_s2m", "S3": "fold_s3"}.items():

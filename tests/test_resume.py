@@ -15,6 +15,7 @@ import batchbrew as bb
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import start_job
 from batchbrew.engine.records import _DataUnpickler
+from batchbrew.formats import output
 from batchbrew.simulate import candidate_table
 
 KILLED_AFTER_TASKS = """
@@ -105,6 +106,23 @@ def test_an_interrupted_job_keeps_its_work(pins, tmp_path, monkeypatch, caplog):
         bb.rescore(pins, **options)
     assert_same_tables(bb.rescore(pins, **options), bb.rescore(pins))
     assert "Resuming" in caplog.text
+
+
+def test_a_cohort_survives_a_kill_while_it_is_replaced(pins, tmp_path, monkeypatch):
+    model, move = bb.rescore(pins[:2], out=tmp_path).model, output.move
+
+    def die_halfway(source, target):
+        if target.parent == tmp_path / "psms":
+            raise KeyboardInterrupt
+        move(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(output, "move", die_halfway)
+        bb.rescore(pins[2], extend=tmp_path, out=tmp_path)
+    assert not (tmp_path / "summary.json").exists()
+    assert_same_tables(
+        bb.rescore(pins[3], extend=tmp_path, out=tmp_path), bb.rescore(pins, model=model)
+    )
 
 
 def test_a_record_cannot_name_a_function():

@@ -166,13 +166,15 @@ def _survey(
 def _check_truth(survey: pl.DataFrame, alpha: float) -> None:
     require(
         survey.height,
-        "No spectrum has a known truth: is_correct is empty, or the truth file names other spectra.",
+        "No spectrum has a known truth: is_correct is empty, or the truth file names other "
+        "spectra.",
     )
     missing = int((~survey["is_listed"]).sum()) / survey.height
     require(
         missing <= alpha,
         f"The truth is missing from {missing:.1%} of the {survey.height:,} lists (no row has "
-        f"is_correct), so coverage cannot exceed {1 - missing:.1%}. Raise alpha above {missing:.3f}, "
+        f"is_correct), so coverage cannot exceed {1 - missing:.1%}. Raise alpha above "
+        f"{missing:.3f}, "
         "or widen the candidate search. Where the truth is not known, leave is_correct empty.",
     )
 
@@ -232,7 +234,8 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
     if TOO_FEW in flags:
         needed = fewest_scores(settings.alpha, settings.coverage_probability)
         notes.append(
-            f"Every list will be returned whole: alpha {settings.alpha:g} needs calibration spectra "
+            f"Every list will be returned whole: alpha {settings.alpha:g} needs calibration "
+            "spectra "
             f"of at least {needed} molecules, and there are {n_molecules}."
         )
     if TRUTH_MISSING in flags:
@@ -242,7 +245,8 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
         )
     if is_untuned:
         notes.append(
-            f"With under {FEWEST_TO_TUNE} molecules nothing is fitted: the temperature is the spread of the scores."
+            f"With under {FEWEST_TO_TUNE} molecules nothing is fitted: the temperature is the "
+            "spread of the scores."
         )
     weights = fitted.scorer.weights
     if (
@@ -256,7 +260,8 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
         )
     if n_molecules < _FEWEST_FOR_QVALUES:
         notes.append(
-            f"q-values rest on only {n_molecules} molecules. They need {_FEWEST_FOR_QVALUES} or more."
+            f"q-values rest on only {n_molecules} molecules. They need {_FEWEST_FOR_QVALUES} "
+            "or more."
         )
     return notes
 

@@ -296,7 +296,8 @@ def _notes(fitted: Fitted, summary: Mapping[str, Any]) -> list[str]:
         )
     if shift["detected"]:
         remedy = (
-            f"Sets are reweighted, to an effective n of {shift['effective_n']:,.0f}; q-values are not."
+            f"Sets are reweighted, to an effective n of {shift['effective_n']:,.0f}; q-values "
+            "are not."
             if shift["reweighted"]
             else "Coverage and q-values may not hold. Calibrate on like spectra, or reweight."
         )

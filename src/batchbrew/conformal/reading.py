@@ -163,7 +163,8 @@ def _common_layout(
         require(
             shape(layout) == shape(layouts[0]),
             f"{layouts[0].where} and {layout.where} differ in the columns "
-            f"{listing(sorted(shape(layout) ^ shape(layouts[0])))}. Give all files the same columns.",
+            f"{listing(sorted(shape(layout) ^ shape(layouts[0])))}. Give all files the same "
+            "columns.",
         )
     return layouts[0]
 

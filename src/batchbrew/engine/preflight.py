@@ -27,14 +27,20 @@ def check_nodes(pool: RayExecutor, sources: Sequence[Source], work_folder: Path)
         except ImportError:
             return f"has no batchbrew. Install version {version} on every node"
         if batchbrew.__version__ != version:
-            return f"has batchbrew {batchbrew.__version__}, not {version}. Install one version on every node"
+            return (
+                f"has batchbrew {batchbrew.__version__}, not {version}. Install one version on "
+                "every node"
+            )
         from batchbrew.formats.paths import as_path
 
         for name, size in inputs.items():
             if not (as_path(name).exists() and as_path(name).stat().st_size == size):
                 return f"does not see the input {name}. Put it on shared or object storage"
         if not as_path(probe_name).exists():
-            return f"does not see the work folder {as_path(probe_name).parent}. Set work_dir to shared or object storage"
+            return (
+                f"does not see the work folder {as_path(probe_name).parent}. Set work_dir to "
+                "shared or object storage"
+            )
         return None
 
     problems = pool.on_every_node(inspect)

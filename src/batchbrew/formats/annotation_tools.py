@@ -85,7 +85,7 @@ def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
             for role in ("run", "spectrum_id")
             if role in roles
         }
-        return pl.DataFrame({**ids, "molecule": blocks})
+        return pl.DataFrame(dict[str, pl.Series](ids, molecule=blocks))
 
     tables = [
         rows(batch, layout.roles)
@@ -100,7 +100,7 @@ def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
 
 
 def with_truth(candidates: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
-    """Add `is_correct` and `molecule`, which stay empty for spectra that the truth does not name."""
+    """Add `is_correct` and `molecule`, which stay empty for spectra with no known truth."""
     keys = [name for name in ("run", "spectrum_id") if name in truth]
     require(
         "run" in candidates or "run" not in keys,

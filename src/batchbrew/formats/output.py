@@ -24,6 +24,7 @@ class OutputFolder:
         self.table_format = table_format
         self.private = path / ".batchbrew"
         self._journal = self.private / "journal.json"
+        self._staging = self.private / "staging"
         self._lease = Lease(self.private / "lock", path)
         self._is_new = not path.exists()
 
@@ -32,6 +33,7 @@ class OutputFolder:
         require(not self.path.is_file(), f"{self.path} is a file. The output must be a folder.")
         self._lease.acquire()
         try:
+            self._swap()
             ours = self._our_files()
             self._refuse_clashes(names, ours)
             replaced = {str(self._resolved(self.path) / name) for name in ours}
@@ -58,29 +60,46 @@ class OutputFolder:
     ) -> dict[str, list[Path]]:
         """Replace the earlier result, and return each table's files."""
         self._lease.check()
-        staging = self.private / "staging"
         try:
-            placed = {name: self._stage(name, parts, staging) for name, parts in tables.items()}
+            placed = {name: self._stage(name, parts) for name, parts in tables.items()}
             new = [*(file for table in placed.values() for file in table), *files]
             document = documents.stamped("result", FORMAT_VERSION, {**summary, "files": new})
             for name, data in {**files, SUMMARY: documents.encode(document)}.items():
-                write_whole(staging / name, data)
+                write_whole(self._staging / name, data)
             old = self._our_files()
             self._refuse_clashes([*tables, *files], old)
-            # If the swap is cut short, the journal tells the next job which files are ours.
-            write_whole(self._journal, json.dumps(sorted({*old, *new, SUMMARY})).encode())
-            for name in sorted(old, key=lambda name: name != SUMMARY):
+            write_whole(self._journal, json.dumps({"old": sorted(old), "new": new}).encode())
+        except BaseException:
+            remove_folder(self._staging)
+            raise
+        self._swap()
+        return {name: [self.path / file for file in table] for name, table in placed.items()}
+
+    def recover(self) -> None:
+        """Finish what a job was killed in the middle of publishing."""
+        if self._journal.exists():
+            self.open((), ())
+            self.close()
+
+    def _swap(self) -> None:
+        """Carry out the journal, if there is one. It is safe to do so again after a kill."""
+        if not self._journal.exists():
+            return
+        journal = json.loads(self._journal.read_bytes())
+        old, new = _inside(journal["old"]), _inside(journal["new"])
+        if (self._staging / SUMMARY).exists():
+            for name in [SUMMARY, *sorted(old - new)]:
                 (self.path / name).unlink(missing_ok=True)
             for folder in {PurePosixPath(name).parts[0] for name in old if "/" in name}:
                 self._remove_if_empty(self.path / folder)
-            for name in [*new, SUMMARY]:
-                move(staging / name, self.path / name)
-            self._journal.unlink()
-        finally:
-            remove_folder(staging)
-        return {name: [self.path / file for file in table] for name, table in placed.items()}
+            for name in [*sorted(new), SUMMARY]:
+                if (self._staging / name).exists():
+                    move(self._staging / name, self.path / name)
+        self._journal.unlink()
+        remove_folder(self._staging)
 
-    def _stage(self, name: str, parts: Sequence[Path], staging: Path) -> list[str]:
+    def _stage(self, name: str, parts: Sequence[Path]) -> list[str]:
+        staging = self._staging
         make_folder(staging)
         if self.table_format == "tsv":
             join_tsv(parts, staging / f"{name}.tsv")
@@ -91,14 +110,11 @@ class OutputFolder:
         return files
 
     def _our_files(self) -> set[str]:
-        names: list[str] = []
-        with suppress(FileNotFoundError):
-            names += json.loads(self._journal.read_bytes())
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             summary = json.loads((self.path / SUMMARY).read_bytes())
             if summary["format"] == "batchbrew result":
-                names += [SUMMARY, *summary["files"]]
-        return {name for name in names if not {"..", "/"} & set(PurePosixPath(name).parts)}
+                return _inside([SUMMARY, *summary["files"]])
+        return set()
 
     def _refuse_clashes(self, names: Collection[str], ours: Collection[str]) -> None:
         for name in (SUMMARY, *names):
@@ -125,3 +141,7 @@ class OutputFolder:
         if is_local(folder):
             with suppress(OSError):
                 folder.rmdir()
+
+
+def _inside(names: Iterable[str]) -> set[str]:
+    return {name for name in names if not {"..", "/"} & set(PurePosixPath(name).parts)}

@@ -147,7 +147,8 @@ class PsmColumns:
             ]
             require(
                 features,
-                f"{header.where} has no numeric column to learn from. For a finished score, use evaluate.",
+                f"{header.where} has no numeric column to learn from. For a finished score, "
+                "use evaluate.",
             )
         features = list(dict.fromkeys(features))
         require(

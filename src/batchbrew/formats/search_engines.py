@@ -136,7 +136,7 @@ def _crux(columns: Collection[str], numeric: Collection[str], tag: str) -> Expor
 
 
 def _percolator(columns: Collection[str], tag: str) -> Export:
-    """Targets and decoys are in two files of one run, which their names or their tags tell apart."""
+    """Targets and decoys are in two files of one run, told apart by their names or tags."""
     name = col(SOURCE).str.extract("([^/]*)$").str.to_lowercase()
     says_decoy, says_target = name.str.contains("decoy"), name.str.contains("target")
     by_tag = _all_tagged(col("proteinIds"), tag)

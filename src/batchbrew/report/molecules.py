@@ -14,7 +14,10 @@ def calibration(summary: Mapping[str, Any]) -> bytes:
         f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time, going by "
         f"{summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules."
     )
-    text = f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for {summary['top_1']:.1%}."
+    text = (
+        f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for "
+        f"{summary['top_1']:.1%}."
+    )
     sections = [
         section(
             "Thresholds",
@@ -73,7 +76,10 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
                 {"mean": by_group("mean_set_size"), "median": by_group("median_set_size")},
             ),
         ]
-        text = f"Groups go by {', '.join(summary['settings']['condition_on'])}. Intervals are 95%, from resampling molecules."
+        text = (
+            f"Groups go by {', '.join(summary['settings']['condition_on'])}. Intervals are 95%, "
+            "from resampling molecules."
+        )
         yield section("Coverage and size", text, *figures * (len(groups) > 1), table(rows))
     else:
         rows = [
@@ -93,15 +99,21 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
     verdict = "They differ" if shift["detected"] else "They show no clear difference"
     yield section(
         "Shift",
-        f"A classifier tells these spectra from the calibration set with an AUC of {shift['auc']:.2f}, where 0.5 is chance. {verdict}.",
+        "A classifier tells these spectra from the calibration set with an AUC of "
+        f"{shift['auc']:.2f}, where 0.5 is chance. {verdict}.",
     )
 
 
 def retrieval(summary: Mapping[str, Any]) -> bytes:
     answers = {
         "train": "A model was trained on {n_spectra:,} spectra of {n_molecules:,} molecules.",
-        "retrieve": "{n_candidates:,} candidates were scored for {n_spectra:,} spectra, by {score}.",
-        "split": "{folds[train]:,} spectra are for training, {folds[calibration]:,} for calibration and {folds[test]:,} for testing.",
+        "retrieve": (
+            "{n_candidates:,} candidates were scored for {n_spectra:,} spectra, by {score}."
+        ),
+        "split": (
+            "{folds[train]:,} spectra are for training, {folds[calibration]:,} for calibration "
+            "and {folds[test]:,} for testing."
+        ),
     }
     problems = (
         "The table problems lists each case."

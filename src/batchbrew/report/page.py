@@ -1,6 +1,7 @@
 """HTML pieces. Every value is escaped here, so text from a user's file stays text."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from html import escape
 from xml.etree import ElementTree
 
@@ -9,14 +10,20 @@ import leather
 _COLOURS = ("#1f6fb2", "#d1603d", "#3d8f63", "#8a5fb0")
 _WIDTH, _HEIGHT = 480, 300
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; max-width: 1040px; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.5rem; line-height: 1.3 } h2 { font-size: 1.15rem; margin: 2rem 0 .4rem }
-.charts { display: flex; flex-wrap: wrap; gap: 0 2rem } figure { margin: .5rem 0; width: 480px; max-width: 100% }
-figcaption { font-weight: 600 } svg { width: 100% } svg text { font: 12px system-ui, sans-serif; fill: #4a5462 }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430 }
+body { max-width: 1040px; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.5rem; line-height: 1.3 }
+h2 { font-size: 1.15rem; margin: 2rem 0 .4rem }
 .note { background: #fdf3dc; border-left: 4px solid #d9a31e; padding: .4rem .8rem }
-.scroll { overflow: auto; max-height: 32rem } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+.charts { display: flex; flex-wrap: wrap; gap: 0 2rem }
+figure { margin: .5rem 0; width: 480px; max-width: 100% }
+figcaption { font-weight: 600 }
+svg text { font: 12px system-ui, sans-serif; fill: #4a5462 }
+.scroll { overflow: auto; max-height: 48rem }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e7ec }
-th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere } th { cursor: pointer; position: sticky; top: 0; background: white }
+th:first-child, td:first-child { text-align: left }
+th { cursor: pointer; position: sticky; top: 0; background: white }
 """
 _SORTING = """
 for (const head of document.querySelectorAll("th")) head.onclick = () => {
@@ -52,7 +59,8 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
         return ""
     head = "".join(f"<th>{escape(name.replace('_', ' '))}</th>" for name in rows[0])
     body = "".join(f"<tr>{''.join(map(_cell, row.values()))}</tr>" for row in rows)
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    rows_html = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+    return f'<div class="scroll"><table>{rows_html}</table></div>'
 
 
 def _cell(value: object) -> str:
@@ -81,9 +89,13 @@ def chart(
     guide = [(float(x), float(y)) for x, y in dashed]
     xs, ys = zip(*guide, *(point for points in series.values() for point in points), strict=True)
     figure = leather.Chart()
-    figure.add_x_scale(min(xs), max(xs) if max(xs) > min(xs) else min(xs) + 1)
+    low, high = min(xs), max(xs) if max(xs) > min(xs) else min(xs) + 1
+    figure.add_x_scale(Decimal(str(low)), Decimal(str(high)))  # as a float, 0.1 is past its tick
+    whole_numbers = (
+        sorted(set(xs)) if len(set(xs)) <= 20 and all(x.is_integer() for x in xs) else None
+    )
     figure.add_y_scale(0, max(ys) or 1)
-    figure.add_x_axis(name=x_name, tick_formatter=_tick)
+    figure.add_x_axis(whole_numbers, name=x_name, tick_formatter=_tick)
     figure.add_y_axis(name=y_name, tick_formatter=_tick)
     for (name, points), colour in zip(series.items(), _COLOURS, strict=False):
         figure.add_line(points, name=name, stroke_color=colour)
@@ -91,7 +103,8 @@ def chart(
         figure.add_line(guide, name="ideal", stroke_color="#8b95a1", width=1, stroke_dasharray="4")
     leather.theme.background_color = "none"
     drawing = ElementTree.tostring(figure.to_svg_group(_WIDTH, _HEIGHT), encoding="unicode")
-    return f'<figure><figcaption>{escape(title)}</figcaption><svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{drawing}</svg></figure>'
+    image = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{drawing}</svg>'
+    return f"<figure><figcaption>{escape(title)}</figcaption>{image}</figure>"
 
 
 def _tick(value: float, _index: int, _count: int) -> str:

@@ -16,7 +16,10 @@ _NAMES = {
 def rescoring(summary: Mapping[str, Any]) -> bytes:
     *most, last = (f"{count:,} {_NAMES[level]}" for level, count in summary["discoveries"].items())
     runs = f"{summary['n_runs']:,} run{'s' * (summary['n_runs'] != 1)}"
-    answer = f"{', '.join(most)} and {last} pass 1% FDR, out of {summary['n_matches']:,} matches in {runs}."
+    answer = (
+        f"{', '.join(most)} and {last} pass 1% FDR, out of {summary['n_matches']:,} matches in "
+        f"{runs}."
+    )
     return page(answer, summary["notes"], _sections(summary, summary["charts"]))
 
 
@@ -28,7 +31,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     is_whole = gain and gain["n_matches"] == summary["n_matches"]
     for level, counts in charts["accepted"].items():
         lines = {"rescored" if gain else "given score": curve(counts)}
-        if is_whole and level in gain["before"]:
+        if gain and is_whole and level in gain["before"]:
             lines["before"] = curve(gain["before"][level])
         figures.append(
             chart(_NAMES[level][0].upper() + _NAMES[level][1:], "q-value", "accepted", lines)
@@ -51,7 +54,8 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         yield section("Before and after", text, *figures)
     yield section(
         "Scores and PEPs",
-        "At the poor end, targets and decoys should overlap. The observed error is decoys per target.",
+        "At the poor end, targets and decoys should overlap. The observed error is decoys "
+        "per target.",
         chart("Targets and decoys", "score", "share of PSMs", charts["scores"]),
         chart(
             "PEP against observed error",
@@ -82,8 +86,8 @@ def _checks(summary: Mapping[str, Any]) -> str:
         leaks = "Features were not checked for label leaks."
     rows = [
         {"level": _NAMES[level], **row}
-        for level, thresholds in (summary["entrapment"] or {}).items()
-        for row in thresholds
+        for level in _NAMES
+        for row in (summary["entrapment"] or {}).get(level, ())
         if row["fdr"] in (0.01, 0.05)
     ]
     entrapment = (

@@ -153,7 +153,8 @@ def _input_notes(data: Input, settings: Settings) -> list[str]:
         )
     if data.looks_filtered:
         notes.append(
-            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks filtered to "
+            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks "
+            "filtered to "
             "a low FDR already. Leaks cannot be checked; give the unfiltered search if you can."
         )
     if settings.decoy_pattern and "proteins" not in data.roles:
@@ -171,7 +172,8 @@ def _why_nothing_passed(psms: Tally) -> list[str]:
         else f"the score does not put {fewest} targets above each decoy at any cut"
     )
     return [
-        f"Nothing passed {REPORTED_FDR:.0%} FDR: {reason}. The best q-value is {psms.least_qvalue:.3g}."
+        f"Nothing passed {REPORTED_FDR:.0%} FDR: {reason}. The best q-value is "
+        f"{psms.least_qvalue:.3g}."
     ]
 
 

@@ -88,7 +88,7 @@ class Fold:
     def refined(self, extended: np.ndarray) -> np.ndarray:
         """Log-odds of being a target."""
         if self.estimator is None:
-            # The linear score steadies the trees on small data, and orders rows where they are flat.
+            # The linear score steadies the trees on small data, and orders their ties.
             return sum_trees(self.trees, extended) + _LINEAR_SHARE * extended[-2]
         if hasattr(self.estimator, "decision_function"):
             return self.estimator.decision_function(extended.T)
@@ -108,7 +108,7 @@ class Model:
     runs: Mapping[str, "Model"] = field(default_factory=dict)
     """Runs with a model of their own. Any other run gets this one."""
     n_repeats: int = 1
-    """How many assignments of peptides to folds `folds` holds. Their scores are averaged."""
+    """`folds` holds this many assignments of peptides to folds, whose scores are averaged."""
     reset: bool = False
     """Whether this is RESET's one model, which was trained on half of the decoys."""
 

@@ -44,6 +44,7 @@ class StoredCohort:
     @classmethod
     def open(cls, location: PathLike) -> "StoredCohort":
         folder = as_path(location)
+        output.OutputFolder(folder, "parquet").recover()
         summary = documents.load(folder / output.SUMMARY, "result", output.FORMAT_VERSION)
         files = {
             name: [folder / f for f in summary["files"] if f.startswith(f"{name}/")]
@@ -77,7 +78,8 @@ class StoredCohort:
                 twin = lookalikes.get((stem(source.path), source.size))
                 require(
                     twin is None,
-                    f"{path} has the name and size of {twin}, which is in the cohort. Leave it out, or rename it.",
+                    f"{path} has the name and size of {twin}, which is in the cohort. Leave "
+                    "it out, or rename it.",
                 )
                 new.append(source.path)
         require(new, "All of these files are in the cohort already.")

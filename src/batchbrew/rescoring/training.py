@@ -75,7 +75,8 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         model = replace(model, runs=own)
         if n_joint := data.runs.height - len(own):
             notes.append(
-                f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, and use the joint one."
+                f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, "
+                "and use the joint one."
             )
     return Trained(model, notes, leaks, is_checked, gain)
 

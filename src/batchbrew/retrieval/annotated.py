@@ -38,7 +38,8 @@ class Problems:
 
     def notes(self) -> list[str]:
         return [
-            f"{table.height:,} × {table['kind'][0]} {table['problem'][0]} ({listing(table['item'], 3)})."
+            f"{table.height:,} × {table['kind'][0]} {table['problem'][0]} "
+            f"({listing(table['item'], 3)})."
             for table in self.tables
             if table.height
         ]

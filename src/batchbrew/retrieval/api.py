@@ -37,7 +37,10 @@ class Retrieval:
     summary: dict[str, Any]
 
     def __repr__(self) -> str:
-        return f"<Retrieval: {self.summary['n_candidates']:,} candidates for {self.summary['n_spectra']:,} spectra>"
+        return (
+            f"<Retrieval: {self.summary['n_candidates']:,} candidates for "
+            f"{self.summary['n_spectra']:,} spectra>"
+        )
 
 
 @dataclass
@@ -90,7 +93,8 @@ def _only_fold(spectra: pl.DataFrame, fold: str) -> pl.DataFrame:
     rows = spectra.filter(pl.col("fold").str.to_lowercase() == fold.lower())
     require(
         rows.height,
-        f"No spectrum has the fold {fold!r}. The folds are {listing(spectra['fold'].unique().sort())}.",
+        f"No spectrum has the fold {fold!r}. The folds are "
+        f"{listing(spectra['fold'].unique().sort())}.",
     )
     return rows
 
@@ -104,7 +108,7 @@ def train(
     cache_dir: PathLike | None = None,
     **options: Unpack[JobOptions],
 ) -> FingerprintModel:
-    """Learn to predict fingerprints from annotated spectra: the `train` fold, if they have folds."""
+    """Learn to predict fingerprints from annotated spectra: the `train` fold, if there is one."""
     require(members >= 1 and epochs >= 1, "members and epochs must be at least 1.")
     with _opened(spectra, network.FILES, cache_dir, options) as work:
         if work.spectra["fold"].count():

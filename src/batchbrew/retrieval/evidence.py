@@ -61,7 +61,10 @@ class Peaks:
                     np.full(len(mzs), adduct.carrier),
                 )
             )
-        return cls(*map(np.concatenate, zip(*parts, strict=True)), len(spectra))  # type: ignore[call-arg]
+        masses, tolerances, weights, owners, carriers = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
+        return cls(masses, tolerances, weights, owners, carriers, len(spectra))
 
     def readings(self) -> tuple[np.ndarray, np.ndarray]:
         """Each peak's mass, and again without the adduct's metal if it has one."""
@@ -134,7 +137,7 @@ def _match_fragments(
 
 @lru_cache(maxsize=2048)
 def _skeletons(formula: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each sub-formula without hydrogen: its mass, that modulo hydrogen's, and its most hydrogens."""
+    """Sub-formulas without hydrogen: mass, mass modulo hydrogen's, and room for hydrogens."""
     counts = parse_formula(formula)
     hydrogens = counts.pop("H", 0)
     masses, room = np.zeros(1), np.full(1, 2)

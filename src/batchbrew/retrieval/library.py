@@ -93,7 +93,7 @@ def _properties(smiles: Sequence[str], store: Store) -> pl.DataFrame:
 
 
 def _structures(smiles: Sequence[str], store: Store) -> pl.DataFrame:
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for text in smiles:
         molecule: Any = _parsed(text)
         key = structures.inchikey_block(molecule)
