@@ -99,7 +99,8 @@ def test_a_planted_leak_is_left_out(leak, tmp_path):
     assert_same_tables(result, rescored(clean, tmp_path))
     kept = rescored(matches, tmp_path, keep_leaks=True)
     assert "planted" in kept.summary["features"]
-    assert rescored(matches, tmp_path, model=kept.model).summary["leaks"] == ["planted"]
+    with pytest.raises(bb.InputError, match="'planted' tells wrong targets from decoys"):
+        rescored(matches, tmp_path, model=kept.model)
 
 
 @pytest.mark.parametrize("keeps_decoys", [False, True])

@@ -201,6 +201,15 @@ def test_what_excel_saves(form, tmp_path):
     assert_same_tables(bb.rescore(path), bb.rescore(tmp_path / "clean"))
 
 
+@pytest.mark.parametrize("word", ["é", "\u2212", "µm ℃", "谷侧", "Веле", "👨"])
+def test_one_accent_in_utf8_stays_what_it_is(word, tmp_path):
+    table = FLAT.with_columns(
+        pl.col("proteins").str.strip_suffix("é"), FLAT["psm_id"].clone().scatter(0, word)
+    )
+    table.write_csv(tmp_path / "run.csv")
+    assert word in bb.rescore(tmp_path).psms.collect()["psm_id"]
+
+
 def test_ambiguous_numbers_and_limits(tmp_path):
     path = tmp_path / "run.tsv"
     for content, message in [

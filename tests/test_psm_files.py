@@ -51,6 +51,8 @@ SAME_RUN = {
     "empty protein fields": ("run.pin", PIN.replace("HUMAN\t", "HUMAN\t\t")),
     "quoted proteins": ("run.pin", COHORT.as_pin(MATCHES).write_csv(separator="\t")),
     "zero direction": ("run.pin", f"{HEADER}\nDefaultDirection\t-\t-\t0\t0\t0\n{BODY}"),
+    "scans as floats": ("run.csv", FLAT.cast({"spectrum_id": float}).write_csv()),
+    "typeset minus": ("run.csv", FLAT.write_csv().replace(",-", ",\u2212", 1)),
     "gzip": ("run.pin.gz", PIN),
     "zstd": ("run.pin.zst", PIN),
     "pin by another name": ("run.tab", PIN),

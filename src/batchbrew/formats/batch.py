@@ -120,6 +120,8 @@ class Batch:
         values = self.frame[column]
         is_empty = (values == "").fill_null(True) if values.dtype == pl.String else values.is_null()
         self.refuse(is_empty, column, f"where {meaning} should be. Fill it in or remove the row.")
+        if values.dtype == pl.String and values.str.ends_with(".0").any():
+            return values.str.replace(r"^(\d+)\.0$", "$1")  # a whole number that was a float once
         return values
 
     def flags(

@@ -22,6 +22,7 @@ MAX_LINE_BYTES = 16 << 20
 MAX_COLUMNS = 20_000
 _MAX_TITLE_LINES = 50
 _PREVIEW_ROWS = 200
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
 _ENCODING_SAMPLE_BYTES = 1 << 20
 
 
@@ -100,10 +101,10 @@ def _encoding(head: bytes) -> str:
         if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         else head.rpartition(b"\n")[0] or head
     )
-    match = from_bytes(
-        whole_characters, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-    ).best()
-    return match.encoding if match else "utf_8"
+    matches = from_bytes(whole_characters, cp_isolation=list(_ENCODINGS), threshold=1)
+    # UTF-8 also reads as Windows-1252, so our order decides and not the library's guess.
+    possible = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in _ENCODINGS if name in possible), "utf_8")
 
 
 def read_text(source: Source) -> str:

@@ -79,21 +79,14 @@ def chart(
     title: str, x_name: str, y_name: str, lines: Mapping[str, Points], dashed: Points = ()
 ) -> str:
     """`dashed` is a line to compare with."""
-    series = {
-        name: points
-        for name, line in lines.items()
-        if (points := [(float(x), float(y)) for x, y in line])
-    }
+    series = {name: points for name, line in lines.items() if (points := _exact(line))}
     if not series:
         return ""
-    guide = [(float(x), float(y)) for x, y in dashed]
+    guide = _exact(dashed)
     xs, ys = zip(*guide, *(point for points in series.values() for point in points), strict=True)
     figure = leather.Chart()
-    low, high = min(xs), max(xs) if max(xs) > min(xs) else min(xs) + 1
-    figure.add_x_scale(Decimal(str(low)), Decimal(str(high)))  # as a float, 0.1 is past its tick
-    whole_numbers = (
-        sorted(set(xs)) if len(set(xs)) <= 20 and all(x.is_integer() for x in xs) else None
-    )
+    figure.add_x_scale(min(xs), max(xs) if max(xs) > min(xs) else min(xs) + 1)
+    whole_numbers = sorted(set(xs)) if len(set(xs)) <= 20 and all(x == int(x) for x in xs) else None
     figure.add_y_scale(0, max(ys) or 1)
     figure.add_x_axis(whole_numbers, name=x_name, tick_formatter=_tick)
     figure.add_y_axis(name=y_name, tick_formatter=_tick)
@@ -105,6 +98,11 @@ def chart(
     drawing = ElementTree.tostring(figure.to_svg_group(_WIDTH, _HEIGHT), encoding="unicode")
     image = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{drawing}</svg>'
     return f"<figure><figcaption>{escape(title)}</figcaption>{image}</figure>"
+
+
+def _exact(points: Points) -> list[tuple[Decimal, Decimal]]:
+    """As a float, 0.1 lies past its tick and would get another."""
+    return [(Decimal(f"{x:.6g}"), Decimal(f"{y:.6g}")) for x, y in points]
 
 
 def _tick(value: float, _index: int, _count: int) -> str:

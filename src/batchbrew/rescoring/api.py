@@ -105,12 +105,11 @@ def rescore(
         None,
         seed,
         multi_rank_rescoring,
-        False,
         decoy_pattern,
-        False,
         peptide_fdr,
         entrapment,
         entrapment_ratio,
+        keep_leaks,
     )
     request = Request(columns, settings, pairs=_pair_files(pairs, peptide_fdr))
     if extend is not None:
@@ -129,7 +128,6 @@ def rescore(
             train_fdr,
             max_iter,
             per_run,
-            keep_leaks,
             dict(initial_weights or {}) or None,
         )
         return _run(
@@ -157,10 +155,12 @@ def _pair_files(pairs: PathLike | None, peptide_fdr: str) -> Sequence[Source]:
 
 def _extension(cohort: StoredCohort, columns: PsmColumns, settings: Settings) -> Request:
     stored_columns = documents.restore(PsmColumns, cohort.summary["columns"])
-    stored = replace(documents.restore(Settings, cohort.summary["settings"]), training=None)
+    stored = documents.restore(Settings, cohort.summary["settings"])
+    stored = replace(stored, training=None, keep_leaks=settings.keep_leaks)
     usual_columns = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
     require(
-        columns in (usual_columns, stored_columns) and settings in (Settings(None), stored),
+        columns in (usual_columns, stored_columns)
+        and settings in (Settings(None, keep_leaks=settings.keep_leaks), stored),
         "extend uses the cohort's own settings. Leave out the other options, or rescore it whole.",
     )
     return Request(
@@ -203,12 +203,11 @@ def evaluate(
         None,
         seed,
         multi_rank_rescoring,
-        lower_is_better,
         decoy_pattern,
-        False,
         peptide_fdr,
         entrapment,
         entrapment_ratio,
+        lower_is_better=lower_is_better,
     )
     require(peptide_fdr != "reset", "RESET trains a model, so it belongs to rescore.")
     return _run(

@@ -67,7 +67,7 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     trained = None
     if settings.training is not None or model is not None:
         trained = (
-            check_saved(engine, data, model)
+            check_saved(engine, data, model, settings.keep_leaks)
             if model
             else train(engine, data, settings, request.estimator)
         )
@@ -88,11 +88,11 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     summary = _summary(data, request, tables, model, notes)
     summary |= {
         "leaks": trained.leaks if trained else [],
-        "leaks_checked": bool(trained and trained.is_checked),
+        "leaks_checked": bool(trained and trained.findings.is_complete),
     }
     tallies = {level: tables.tallies[level] for level in LEVELS if level in tables.tallies}
     summary["charts"] = chart_data(tallies, tables.psm_sample, runs, model, settings.decoy_weight)
-    summary["charts"]["gain"] = trained and trained.gain
+    summary["charts"]["gain"] = trained and trained.findings.gain
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
 
 
@@ -155,7 +155,7 @@ def _input_notes(data: Input, settings: Settings) -> list[str]:
         notes.append(
             f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks "
             "filtered to "
-            "a low FDR already. Leaks cannot be checked; give the unfiltered search if you can."
+            "a low FDR already. Subtle leaks cannot be seen; give the unfiltered search if you can."
         )
     if settings.decoy_pattern and "proteins" not in data.roles:
         notes.append("decoy_pattern has no effect, since there is no protein column.")

@@ -17,7 +17,6 @@ class Training:
     train_fdr: float = 0.01
     max_iter: int = 10
     per_run: bool = False
-    keep_leaks: bool = False
     initial_weights: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
@@ -38,13 +37,14 @@ class Settings:
     """None takes the score from the input, or from a saved model."""
     seed: int = 42
     multi_rank: bool = False
-    lower_is_better: bool = False
     decoy_pattern: str | None = None
-    protein_keys: bool = False
-    """Whether proteins are one key per match, and not a list to infer groups from."""
     peptide_fdr: str = "best"
     entrapment: str | None = None
     entrapment_ratio: float = 1.0
+    keep_leaks: bool = False
+    lower_is_better: bool = False
+    protein_keys: bool = False
+    """Whether proteins are one key per match, and not a list to infer groups from."""
 
     def __post_init__(self) -> None:
         check_pattern("decoy_pattern", self.decoy_pattern)

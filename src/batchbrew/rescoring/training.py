@@ -5,21 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import by_bucket
-from batchbrew.engine.store import Piece, Scattered, Store, read_all
-from batchbrew.errors import listing
+from batchbrew.engine.store import Piece, Store, read_all
+from batchbrew.errors import listing, require
 from batchbrew.rescoring.boosting import Boosted
-from batchbrew.rescoring.charts import accepted_by
+from batchbrew.rescoring.examination import Findings, examine
 from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.leaks import are_many
 from batchbrew.rescoring.learning import TrainedFold, have_cuts, on_one_scale
-from batchbrew.rescoring.model import Fold, Model, feature_columns
+from batchbrew.rescoring.model import Fold, Model
+from batchbrew.rescoring.per_run import train_runs
 from batchbrew.rescoring.sample import Start, Trainer
 from batchbrew.rescoring.settings import Settings, Training
-from batchbrew.stats.linear import weighted_sum
 
 _FIRST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_CELLS = 25_000_000
@@ -33,9 +30,7 @@ class Trained:
     model: Model
     notes: list[str]
     leaks: list[str]
-    is_checked: bool
-    gain: dict[str, Any]
-    """What the sample accepts before and after rescoring."""
+    findings: Findings
 
 
 def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None) -> Trained:
@@ -54,13 +49,12 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         shared = {"sample": sample, "trainer": trainer}
         trained = engine.map("Training", _train_fold, range(training.n_folds), **shared)
         model = trainer.model(start, trained)
-        found, notes, gain = _examine(engine, data, model, start, shared)
-        leaks += [trainer.features[place] for place in found]
-        if not found or training.keep_leaks:
+        findings = examine(engine, data, model, start, sample, trainer)
+        leaks += [trainer.features[place] for place in findings.leaking]
+        if not findings.leaking or settings.keep_leaks:
             break
-        trainer = trainer.without(found)
-    is_checked = not (notes or data.looks_filtered)
-    notes += _leak_notes(leaks, training.keep_leaks) + _notes(trained, trainer)
+        trainer = trainer.without(findings.leaking)
+    notes = findings.notes + _leak_notes(leaks, settings.keep_leaks) + _notes(trained, trainer)
     numbers: Sequence[int | None] = range(training.n_folds)
     if settings.peptide_fdr == "reset":
         numbers = [None]
@@ -71,72 +65,32 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         model = _boosted(engine, model, numbers, shared, notes)
     if training.per_run:
         # Scores of different models can be pooled only if each has an FDR cut to scale by.
-        own = _train_runs(engine, data, trainer) if have_cuts(trained, training.train_fdr) else {}
+        own = train_runs(engine, data, trainer) if have_cuts(trained, training.train_fdr) else {}
         model = replace(model, runs=own)
         if n_joint := data.runs.height - len(own):
             notes.append(
                 f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, "
                 "and use the joint one."
             )
-    return Trained(model, notes, leaks, is_checked, gain)
+    return Trained(model, notes, leaks, findings)
 
 
-def check_saved(engine: Engine, data: Input, model: Model) -> Trained:
+def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> Trained:
     """A saved model cannot drop a feature, but new runs may leak through one."""
     trainer = Trainer(model.features, None, Training(), model.seed)
     sample, start = _draw_sample(engine, data, trainer, grows=False)
-    joint = replace(model, runs={})
-    found, notes, gain = _examine(
-        engine, data, joint, start, {"sample": sample, "trainer": trainer}
+    findings = examine(engine, data, replace(model, runs={}), start, sample, trainer)
+    leaks = [model.features[place] for place in findings.leaking]
+    require(
+        keep_leaks or not leaks,
+        f"In these runs {listing(leaks)} tells wrong targets from decoys, so this model's q-values "
+        "would be too low. Train a new model, or set keep_leaks.",
     )
-    leaks = [model.features[place] for place in found]
-    return Trained(
-        model,
-        notes + _leak_notes(leaks, kept=True),
-        leaks,
-        not (notes or data.looks_filtered),
-        gain,
-    )
-
-
-def _examine(
-    engine: Engine, data: Input, model: Model, start: Start, shared: Mapping[str, Any]
-) -> tuple[list[int], list[str], dict[str, Any]]:
-    """The features that leak, notes, and the gain over the starting direction."""
-    (worst, after), before = engine.map("Checking", _assess, [False, True], model=model, **shared)
-    used = [name for name, weight in zip(model.features, model.start, strict=True) if weight]
-    gain = {
-        "n_matches": shared["sample"].rows,
-        "start": " and ".join(used),
-        "before": before,
-        "after": after,
-    }
-    if data.looks_filtered:
-        return [], [], gain
-    if are_many(start.separating, len(model.features)):
-        names = listing(model.features[place] for place in start.separating)
-        note = (
-            f"Hardly any target is as poor as the median decoy in {names}. The targets look "
-            "filtered beforehand, which makes the q-values unreliable. Give the unfiltered search."
-        )
-        return [], [note], gain
-    return start.separating or ([] if worst is None else [worst]), [], gain
-
-
-def _assess(is_before: bool, store: Store, model: Model, sample: Piece, trainer: Trainer) -> Any:
-    rows = sample.read()
-    if is_before:
-        return accepted_by(rows, weighted_sum(feature_columns(rows, model.features), model.start))
-    scores = model.score(rows, rows, has_rivals="spectrum" in rows)
-    return trainer.worst_leak(rows, scores), accepted_by(rows, scores)
+    return Trained(model, findings.notes + _leak_notes(leaks, kept=True), leaks, findings)
 
 
 def _leak_notes(leaks: Sequence[str], kept: bool) -> list[str]:
-    outcome = (
-        "It stays in the model, so the q-values may be far too low"
-        if kept
-        else "Left out; keep_leaks keeps it"
-    )
+    outcome = "It is kept, so q-values may be too low" if kept else "Left out; keep_leaks keeps it"
     return [f"Label leak: {name!r} tells wrong targets from decoys. {outcome}." for name in leaks]
 
 
@@ -151,16 +105,15 @@ def _boosted(
     boosted = engine.map(
         "Boosting", _boost_fold, list(zip(numbers, folds, strict=True)), checks=True, **shared
     )
-    if sum(b.passed for b in boosted) <= sum(b.passed_linear for b in boosted) or not all(
-        b.passed for b in boosted
-    ):
+    is_learnable = all(b.passed for b in boosted)
+    if not is_learnable or sum(b.passed - b.passed_linear for b in boosted) <= 0:
         notes.append(
             "Boosting did no better than the SVM on the training rows, so the SVM is kept."
         )
         model = replace(linear, kind="svm")
     else:
         model = replace(linear, folds=tuple(b.fold for b in boosted))
-    if trainer.estimator is not None or linear.reset or not all(b.passed for b in boosted):
+    if trainer.estimator is not None or linear.reset or not is_learnable:
         return model
     # Averaging over assignments of peptides to folds takes out much of the luck of one.
     further = range(len(folds), _BOOST_REPEATS * len(folds))
@@ -219,51 +172,6 @@ def _prepare(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> tuple[P
 
 def _train_fold(number: int | None, store: Store, sample: Piece, trainer: Trainer) -> TrainedFold:
     return trainer.train_fold(trainer.training_rows(sample.read(), number))
-
-
-def _train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Model]:
-    pieces = [chunk.piece for chunk in data.chunks]
-    n_buckets = min(
-        max(engine.buckets_for(sum(p.size for p in pieces)), engine.workers), data.runs.height
-    )
-    runs = data.runs.select(
-        "run_key",
-        "run",
-        share=_FIRST_SAMPLE_ROWS / pl.col("n_matches"),
-        bucket=pl.int_range(pl.len()) % n_buckets,
-    )
-    sent = engine.map(
-        "Sampling runs", _draw_runs, pieces, runs=runs, n_buckets=n_buckets, trainer=trainer
-    )
-    models = engine.map("Training runs", _train_bucket, by_bucket(sent, n_buckets), trainer=trainer)
-    engine.store.release(part.whole for part in sent)
-    by_key = {key: model for some in models for key, model in some.items()}
-    return {
-        run: by_key[key] for key, run in runs.select("run_key", "run").iter_rows() if key in by_key
-    }
-
-
-def _draw_runs(
-    piece: Piece, store: Store, runs: pl.DataFrame, n_buckets: int, trainer: Trainer
-) -> Scattered:
-    def look_up(keys: pl.Series, column: str) -> np.ndarray:
-        return keys.replace_strict(runs["run_key"], runs[column]).to_numpy()
-
-    drawn = trainer.draw(piece, look_up(piece.read(["run_key"])["run_key"], "share"))
-    return store.scatter(drawn, look_up(drawn["run_key"], "bucket"), n_buckets)
-
-
-def _train_bucket(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> dict[int, Model]:
-    models = {}
-    for (key,), drawn in read_all(pieces).partition_by("run_key", as_dict=True).items():
-        sample, start = trainer.prepare(drawn)
-        trained = [
-            trainer.train_fold(trainer.training_rows(sample, number))
-            for number in range(trainer.training.n_folds)
-        ]
-        if have_cuts(trained, trainer.training.train_fdr):
-            models[key] = trainer.model(start, trained)
-    return models
 
 
 def _notes(trained: Sequence[TrainedFold], trainer: Trainer) -> list[str]:

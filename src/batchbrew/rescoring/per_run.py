@@ -1,0 +1,61 @@
+"""The stages that train a model for each run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.partitions import by_bucket
+from batchbrew.engine.store import Piece, Scattered, Store, read_all
+from batchbrew.rescoring.ingest import Input
+from batchbrew.rescoring.learning import have_cuts
+from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.sample import Trainer
+
+_SAMPLE_ROWS = 100_000
+
+
+def train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Model]:
+    pieces = [chunk.piece for chunk in data.chunks]
+    n_buckets = min(
+        max(engine.buckets_for(sum(p.size for p in pieces)), engine.workers), data.runs.height
+    )
+    runs = data.runs.select(
+        "run_key",
+        "run",
+        share=_SAMPLE_ROWS / pl.col("n_matches"),
+        bucket=pl.int_range(pl.len()) % n_buckets,
+    )
+    sent = engine.map(
+        "Sampling runs", _draw_runs, pieces, runs=runs, n_buckets=n_buckets, trainer=trainer
+    )
+    models = engine.map("Training runs", _train_bucket, by_bucket(sent, n_buckets), trainer=trainer)
+    engine.store.release(part.whole for part in sent)
+    by_key = {key: model for some in models for key, model in some.items()}
+    return {
+        run: by_key[key] for key, run in runs.select("run_key", "run").iter_rows() if key in by_key
+    }
+
+
+def _draw_runs(
+    piece: Piece, store: Store, runs: pl.DataFrame, n_buckets: int, trainer: Trainer
+) -> Scattered:
+    def look_up(keys: pl.Series, column: str) -> np.ndarray:
+        return keys.replace_strict(runs["run_key"], runs[column]).to_numpy()
+
+    drawn = trainer.draw(piece, look_up(piece.read(["run_key"])["run_key"], "share"))
+    return store.scatter(drawn, look_up(drawn["run_key"], "bucket"), n_buckets)
+
+
+def _train_bucket(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> dict[int, Model]:
+    models = {}
+    for (key,), drawn in read_all(pieces).partition_by("run_key", as_dict=True).items():
+        sample, start = trainer.prepare(drawn)
+        trained = [
+            trainer.train_fold(trainer.training_rows(sample, number))
+            for number in range(trainer.training.n_folds)
+        ]
+        if have_cuts(trained, trainer.training.train_fdr):
+            models[key] = trainer.model(start, trained)
+    return models
