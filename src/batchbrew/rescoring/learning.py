@@ -12,7 +12,6 @@ from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
-_COSTS = ((0.3, 0.3), (0.3, 1.0), (0.3, 3.0), (1.0, 3.0))  # for positives, and for decoys
 _TUNING_ROWS = 20_000
 _STABLE_SHARE = 0.002
 
@@ -171,7 +170,7 @@ def _refine(
             break
         if not rounds:
             class_costs, weights = _tune_costs(
-                features, labels, signs, positives, inner_half, passed.fdr
+                features, labels, signs, positives, inner_half, passed.fdr, training.class_costs
             )
         weights = fit_svm(features, signs, _row_costs(signs, positives, class_costs), weights)
         rounds += 1
@@ -189,6 +188,7 @@ def _tune_costs(
     positives: np.ndarray,
     inner_half: np.ndarray,
     fdr: float,
+    choices: Sequence[tuple[float, float]],
 ) -> tuple[tuple[float, float], np.ndarray]:
     """The class costs whose model, fitted on either half of the peptides, passes most in the other.
 
@@ -199,13 +199,13 @@ def _tune_costs(
         np.arange(len(features)) if labels.spectra is None else labels.spectra
     ) % stride == 0
     halves = [np.flatnonzero(is_drawn & (inner_half == side)) for side in (True, False)]
-    passed = np.zeros(len(_COSTS))
-    fitted = np.zeros((len(_COSTS), features.shape[1]))
+    passed = np.zeros(len(choices))
+    fitted = np.zeros((len(choices), features.shape[1]))
     for train, test in (halves, halves[::-1]):
         rows, row_signs, held_out = features[train], signs[train], features[test]
         test_labels = labels.subset(test)
         weights = None
-        for place, costs in enumerate(_COSTS):
+        for place, costs in enumerate(choices):
             weights = fit_svm(
                 rows, row_signs, _row_costs(row_signs, positives[train], costs), weights
             )
@@ -214,7 +214,7 @@ def _tune_costs(
             passed[place] += sum(fdr_cut(targets, decoys, fdr * k).n_targets for k in (1, 2, 3))
             fitted[place] += weights / 2
     best = int(passed.argmax())
-    return _COSTS[best], fitted[best]
+    return choices[best], fitted[best]
 
 
 def have_cuts(trained: Sequence[TrainedFold], train_fdr: float) -> bool:

@@ -22,7 +22,7 @@ FILE_NAME = "model.json"
 SCORE_STEP = 2.0**-13
 """Scores lie on this grid, so that the table of counts per score stays small."""
 _BLOCK_ROWS = 65_536
-_LINEAR_SHARE = 1.5
+_LINEAR_SHARE = 0.7
 
 
 @dataclass(frozen=True)

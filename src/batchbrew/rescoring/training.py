@@ -23,6 +23,7 @@ _MOST_SAMPLE_CELLS = 25_000_000
 _POSITIVES_PER_FEATURE = 100
 _FEWEST_POSITIVES = 8_000
 _BOOST_REPEATS = 3
+_BOLD_COSTS = ((3.0, 10.0),)
 
 
 @dataclass
@@ -116,8 +117,10 @@ def _boosted(
     if trainer.estimator is not None or linear.reset or not is_learnable:
         return model
     # Averaging over assignments of peptides to folds takes out much of the luck of one.
+    # An average can afford less regularisation than a single model.
     further = range(len(folds), _BOOST_REPEATS * len(folds))
-    trained = engine.map("Training", _train_fold, further, **shared)
+    bolder = replace(trainer, training=replace(trainer.training, class_costs=_BOLD_COSTS))
+    trained = engine.map("Training", _train_fold, further, sample=shared["sample"], trainer=bolder)
     folds = [
         fold
         for first in range(0, len(trained), len(numbers))
