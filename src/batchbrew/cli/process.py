@@ -1,5 +1,6 @@
 """Settings for a process that runs one job and exits. A library must not impose them."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -14,6 +15,7 @@ def tune(threads: int | None) -> None:
     if threads:
         os.environ.setdefault("POLARS_MAX_THREADS", str(min(threads, os.cpu_count() or 1)))
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is a last collection of any use
     # Both allocators hand large blocks straight back to the system, and faulting the pages in
     # again takes a fifth of a job's time.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:1500")

@@ -80,12 +80,12 @@ def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
         batch.refuse(
             blocks.is_null(), structure, "is not a structure. Correct it or remove the row."
         )
-        ids = {
-            role: batch.filled(roles[role], f"the {role}")
-            for role in ("run", "spectrum_id")
-            if role in roles
-        }
-        return pl.DataFrame(dict[str, pl.Series](ids, molecule=blocks))
+        ids = [
+            batch.filled(roles[r], f"the {r}").alias(r)
+            for r in ("run", "spectrum_id")
+            if r in roles
+        ]
+        return pl.DataFrame([*ids, blocks.alias("molecule")])
 
     tables = [
         rows(batch, layout.roles)
