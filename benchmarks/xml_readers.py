@@ -1,7 +1,9 @@
 """Time and memory to read pepXML and mzIdentML files, beside pyteomics."""
 
-import time
+import io
+import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import click
@@ -19,10 +21,10 @@ def ours(path: Path) -> None:
 
 
 def pyteomics(path: Path) -> None:
-    """Without resolving references, which is its fastest."""
+    """At its fastest, which leaves the peptides and proteins of mzIdentML unresolved."""
     reader = mzid.MzIdentML if ".mzid" in path.name else pepxml.PepXML
     with xopen(path, "rb", threads=0) as stream:
-        for _ in reader(stream, use_index=False, retrieve_refs=False):
+        for _ in reader(io.BytesIO(stream.read()), use_index=False, retrieve_refs=False):
             pass
 
 
@@ -33,9 +35,8 @@ def main(files: tuple[Path, ...]) -> None:
     for path in files:
         rows.append({"file": path.name})
         for reader in (ours, pyteomics):
-            started = time.perf_counter()
-            reader(path)
-            rows[-1][f"{reader.__name__} s"] = round(time.perf_counter() - started, 2)
+            best = min(timeit.repeat(partial(reader, path), number=1, repeat=3))
+            rows[-1][f"{reader.__name__} s"] = round(best, 2)
         tracemalloc.start()
         ours(path)
         rows[-1]["our peak MB"] = round(tracemalloc.get_traced_memory()[1] / 1e6)
