@@ -45,10 +45,7 @@ def read_matches(source: Source) -> Iterator[tuple[Header, Batch]]:
             header = Header(
                 str(source.path), (*(f"xml:{name}" for name in _OWN), *names), tuple(numeric)
             )
-        frame = pl.DataFrame(
-            {name: [row.get(name) for row in rows] for name in header.columns},
-            dict.fromkeys(header.columns, pl.String),
-        )
+        frame = pl.from_dicts(rows, dict.fromkeys(header.columns, pl.String))
         origin = Origin(source.name, len(rows), partial(_locate, source, done))
         done += len(rows)
         yield header, Batch(frame.with_row_index(ROW), [origin])
