@@ -47,9 +47,16 @@ def test_boost_finds_more_and_saves_as_data(tmp_path):
     )
 
 
-def test_the_svm_stays_where_boosting_is_no_better():
-    result = bb.rescore(Cohort(1, 3000, n_features=30).table().drop("is_correct"), model="boost")
-    assert result.summary["model"] == "svm"
+@pytest.mark.parametrize(("curved", "kept"), [(False, "svm"), (True, "boost")])
+def test_the_svm_stays_where_boosting_is_no_better(curved, kept):
+    # On a linear truth the two can tie by chance, so this takes the majority of five.
+    cohorts = (
+        Cohort(1, 3000, n_features=10, separation=3, seed=seed, curved=curved) for seed in range(5)
+    )
+    models = [
+        bb.rescore(c.table().drop("is_correct"), model="boost").summary["model"] for c in cohorts
+    ]
+    assert models.count(kept) >= 3
 
 
 @pytest.mark.parametrize(

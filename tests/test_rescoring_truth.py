@@ -167,7 +167,7 @@ def test_missing_cells_are_counted_and_filled_blind_to_the_label(matches):
     )
     result = bb.rescore(holed, **FRAME_COLUMNS)
     assert result.summary["filled_cells"] == {"feature_1": matches.height // 10, "feature_2": 7}
-    flipped = bb.rescore(holed.with_columns(~pl.col("is_decoy")), **FRAME_COLUMNS)
+    flipped = bb.rescore(holed.with_columns(~pl.col("is_decoy")), keep_leaks=True, **FRAME_COLUMNS)
     assert result.model.fills.median.tolist() == flipped.model.fills.median.tolist()
     assert result.psms["score"].is_finite().all()
 
