@@ -3,9 +3,11 @@ import subprocess
 import sys
 import textwrap
 
+import polars as pl
 import psutil
 import pytest
 from helpers import assert_same_tables
+from test_retrieval import ESTERS, library
 
 import batchbrew as bb
 from batchbrew.engine.ray_start import connected
@@ -30,6 +32,17 @@ def test_ray_gives_the_sets_that_threads_give(local_ray, method):
         new, **job
     )
     assert_same_tables(on_ray, bb.calibrate(known, method=method).predict(new), ["sets", "spectra"])
+
+
+def test_ray_trains_and_retrieves_as_threads_do(local_ray, tmp_path):
+    def candidates(name, **job):
+        job["cache_dir"] = tmp_path / name
+        model = bb.train(library(), epochs=2, **job)
+        return bb.retrieve(
+            library(), pl.DataFrame({"smiles": ESTERS}), model=model, **job
+        ).candidates
+
+    assert candidates("ray", ray="local").equals(candidates("threads"))
 
 
 def test_bad_input_is_reported_from_a_worker(local_ray, pins, tmp_path):

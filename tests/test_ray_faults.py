@@ -1,12 +1,16 @@
 """A head and two worker nodes, some of which die in the middle of a task."""
 
 import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import polars as pl
 import pytest
-from helpers import assert_same_tables
+from helpers import assert_same_tables, in_order
+from test_resume import kill_after
 
 import batchbrew as bb
 from batchbrew.engine import preflight
@@ -99,6 +103,24 @@ def test_prediction_survives(cluster, job, tmp_path, monkeypatch):
         monkeypatch,
     )
     assert_same_tables(result, calibration.predict(new), ["sets", "spectra"])
+
+
+def test_a_killed_driver_resumes_on_the_cluster(job, pins, tmp_path):
+    arguments = [
+        "rescore",
+        *pins,
+        "--out",
+        tmp_path / "out",
+        "--ray",
+        job["ray"],
+        "--partitions",
+        3,
+    ]
+    kill_after(12, *arguments)
+    command = list(map(str, [sys.executable, "-m", "batchbrew", *arguments]))
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert "12 finished tasks are reused" in done.stderr
+    assert in_order(pl.read_parquet(tmp_path / "out/psms")).equals(in_order(bb.rescore(pins).psms))
 
 
 def test_nodes_are_checked_first(job, pins, monkeypatch):
