@@ -20,7 +20,7 @@ class Described:
         self.lists = lists
         n_lists = len(lists.keys)
         self.blocks = [(block, scorer.probabilities(lists, block)) for block in lists.blocks()]
-        self.top_cells, self.true_ranks = np.zeros((2, n_lists), int)
+        self.top_cells = np.zeros(n_lists, int)
         self.confidence, true_scores = np.empty((2, n_lists))
         self.true_probability = np.full(n_lists, np.nan)
         owners = lists.spectra_of(lists.correct_cells)
@@ -82,10 +82,11 @@ class Described:
 
     def rank_truths(self) -> np.ndarray:
         """The rank of each true candidate, at the end of its ties. 0 if it is not listed."""
+        ranks = np.zeros(len(self.lists.keys), int)
         for block, probabilities in self.blocks:
             truth = self.true_probability[block.spectra, None]
-            self.true_ranks[block.spectra] = np.count_nonzero(probabilities >= truth, axis=1)
-        return self.true_ranks
+            ranks[block.spectra] = np.count_nonzero(probabilities >= truth, axis=1)
+        return ranks
 
 
 def molecule_keys(lists: Lists, ids_are_positions: bool) -> np.ndarray:

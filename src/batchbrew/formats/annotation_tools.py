@@ -1,13 +1,12 @@
 """The exports of SIRIUS, MetFrag and GNPS, and a file of known structures to join to them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
 from batchbrew.errors import require
 from batchbrew.formats import structures
-from batchbrew.formats.batch import Batch, Dtypes, Header
+from batchbrew.formats.batch import Batch, Header, RoleLayout
 from batchbrew.formats.exports import SOURCE, Export
 from batchbrew.formats.reader import read
 from batchbrew.formats.sources import Source, Span
@@ -50,23 +49,17 @@ def inchikey_blocks(keys: pl.Series, smiles: pl.Series | None) -> pl.Series:
     return blocks.fill_null(smiles.replace_strict(computed, default=None, return_dtype=pl.String))
 
 
-@dataclass(frozen=True)
-class _TruthLayout:
-    roles: dict[str, str]
-    dtypes: Dtypes
-
-
 class _TruthColumns:
     known = ("spectrumid", "inchikey", "smiles", "run")
 
-    def resolve(self, header: Header) -> _TruthLayout:
+    def resolve(self, header: Header) -> RoleLayout:
         remedy = "A truth file has spectrum_id, and inchikey or smiles."
         header.need(remedy, "inchikey", "smiles")
         roles = {
             role: column for role in ("run", "inchikey", "smiles") if (column := header.find(role))
         }
         roles["spectrum_id"] = header.need(remedy, "spectrum_id")
-        return _TruthLayout(roles, dict.fromkeys(roles.values(), pl.String()))
+        return RoleLayout(roles, dict.fromkeys(roles.values(), pl.String()))
 
 
 def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
@@ -88,8 +81,7 @@ def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
         return pl.DataFrame([*ids, blocks.alias("molecule")])
 
     tables = [
-        rows(batch, layout.roles)
-        for layout, batch in read(map(Span, sources), _TruthColumns(), 16 << 20)
+        rows(batch, layout.roles) for layout, batch in read(map(Span, sources), _TruthColumns())
     ]
     require(tables, "The truth file has no rows.")
     return (

@@ -67,6 +67,14 @@ class Layout(Protocol):
 
 
 @dataclass(frozen=True)
+class RoleLayout:
+    """The table's column for each role, and nothing more."""
+
+    roles: dict[str, str]
+    dtypes: Dtypes
+
+
+@dataclass(frozen=True)
 class Origin:
     """Consecutive rows of one source."""
 

@@ -1,13 +1,12 @@
 """Percolator's result and weight files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError
-from batchbrew.formats.batch import Dtypes, Header
+from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.peptides import without_flanks
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import read
@@ -21,24 +20,18 @@ _WEIGHT_COMMENTS = (
 )
 
 
-@dataclass(frozen=True)
-class _Spelling:
-    roles: dict[str, str]
-    dtypes: Dtypes
-
-
 class _SpellingColumns:
     known = PsmColumns({}).known
 
-    def resolve(self, header: Header) -> _Spelling:
+    def resolve(self, header: Header) -> RoleLayout:
         roles = {"psm_id": header.columns[0], "flanked": header.need("Give a PIN file.", "Peptide")}
         roles |= {"filename": column} if (column := header.find("filename")) else {}
-        return _Spelling(roles, dict.fromkeys(roles.values(), pl.String()))
+        return RoleLayout(roles, dict.fromkeys(roles.values(), pl.String()))
 
 
 def as_percolator_rows(psms: pl.DataFrame, pins: Sequence[Source]) -> pl.DataFrame:
     """Percolator's columns and `is_decoy`, best first, with each peptide as its PIN spells it."""
-    batches = read(map(Span, pins), _SpellingColumns(), 16 << 20)
+    batches = read(map(Span, pins), _SpellingColumns())
     spelled = pl.concat(
         [pl.DataFrame({r: b.frame[c] for r, c in layout.roles.items()}) for layout, b in batches],
         how="diagonal",

@@ -40,7 +40,7 @@ class FrameSpan:
 
 
 def read(
-    spans: Iterable[Span | FrameSpan], columns: Columns[L], size: int
+    spans: Iterable[Span | FrameSpan], columns: Columns[L], size: int = 16 << 20
 ) -> Iterator[tuple[L, Batch]]:
     for reader, alike in groupby(spans, key=_reader):
         yield from reader(alike, columns, size)

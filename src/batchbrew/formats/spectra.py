@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from batchbrew.errors import require
-from batchbrew.formats.batch import ROW, Batch, Dtypes, Header, Origin, plain_name
+from batchbrew.formats.batch import ROW, Batch, Header, Origin, RoleLayout, plain_name
 from batchbrew.formats.cells import typed
 from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
 from batchbrew.formats.reader import FrameSpan, read
@@ -32,13 +32,6 @@ _ALIASES = {
 }
 _PEAKS = ("mzs", "intensities")
 _ABSENT = ("", "n/a", "na", "nan", "null", "none")
-_BLOCK_BYTES = 16 << 20
-
-
-@dataclass(frozen=True)
-class SpectrumLayout:
-    roles: dict[str, str]
-    dtypes: Dtypes
 
 
 @dataclass(frozen=True)
@@ -49,12 +42,12 @@ class SpectrumColumns:
         map(plain_name, (*_PEAKS, *(name for names in _ALIASES.values() for name in names)))
     )
 
-    def resolve(self, header: Header) -> SpectrumLayout:
+    def resolve(self, header: Header) -> RoleLayout:
         roles = {
             role: column for role, names in _ALIASES.items() if (column := header.find(*names))
         }
         roles |= {name: header.need("Add it.", name) for name in (*_PEAKS, *self.extra)}
-        return SpectrumLayout(roles, dict.fromkeys(roles.values(), pl.String()))
+        return RoleLayout(roles, dict.fromkeys(roles.values(), pl.String()))
 
 
 def read_spectra(given: Any, sources: Sequence[Source], extra: Sequence[str] = ()) -> pl.DataFrame:
@@ -64,9 +57,7 @@ def read_spectra(given: Any, sources: Sequence[Source], extra: Sequence[str] = (
     if is_frame(given):
         header = frame_header(frame := collected(given))
         spans = [FrameSpan(header, to_polars(frame, columns.resolve(header).dtypes), 0)]
-    tables = [
-        _canonical(batch, layout.roles) for layout, batch in read(spans, columns, _BLOCK_BYTES)
-    ]
+    tables = [_canonical(batch, layout.roles) for layout, batch in read(spans, columns)]
     for source in sources:
         if source.extension in ("mgf", "msp") and (batch := _records(source)).frame.height:
             names = tuple(batch.frame.columns)

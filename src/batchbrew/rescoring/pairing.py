@@ -1,38 +1,34 @@
 """Competition between a target peptide and its own decoy (Lin et al. 2022)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Piece, Store
-from batchbrew.formats.batch import Dtypes, Header
+from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.peptides import without_modifications
 from batchbrew.formats.reader import read
 from batchbrew.formats.sources import Source, Span
 from batchbrew.stats.hashing import hash_text
 
 
-@dataclass(frozen=True)
-class _PairLayout:
-    dtypes: Dtypes
-
-
 class _PairColumns:
     known = ("target", "decoy", "decoy(s)")
 
-    def resolve(self, header: Header) -> _PairLayout:
+    def resolve(self, header: Header) -> RoleLayout:
         remedy = "A file of pairs has the columns target and decoy."
         names = header.need(remedy, "target"), header.need(remedy, "decoy", "decoy(s)")
-        return _PairLayout(dict.fromkeys(names, pl.String()))
+        return RoleLayout(
+            dict(zip(("target", "decoy"), names, strict=True)), dict.fromkeys(names, pl.String())
+        )
 
 
 def read_pairs(sources: Sequence[Source]) -> pl.DataFrame:
     """The key of each decoy's bare sequence, and of its target's."""
     tables = [pl.DataFrame(schema={"pair_key": pl.UInt64, "peptide_key": pl.UInt64})]
-    for layout, batch in read(map(Span, sources), _PairColumns(), 16 << 20):
-        sequences = [batch.filled(name, "a peptide") for name in layout.dtypes]
+    for layout, batch in read(map(Span, sources), _PairColumns()):
+        sequences = [batch.filled(name, "a peptide") for name in layout.roles.values()]
         keys = [hash_text(text.clone().scatter(*without_modifications(text))) for text in sequences]
         tables.append(pl.DataFrame(keys, tables[0].schema, orient="col"))
     return pl.concat(tables).group_by("peptide_key").min().sort("peptide_key")

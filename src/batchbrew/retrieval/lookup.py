@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
-from batchbrew.formats.batch import Dtypes, Header
+from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
 from batchbrew.formats.reader import FrameSpan, read
 from batchbrew.formats.sources import Span, find_sources
@@ -30,23 +30,17 @@ class Search:
     seed: int
 
 
-@dataclass(frozen=True)
-class _StructureLayout:
-    roles: dict[str, str]
-    dtypes: Dtypes
-
-
 class _StructureColumns:
     known = ("smiles",)
 
-    def resolve(self, header: Header) -> _StructureLayout:
+    def resolve(self, header: Header) -> RoleLayout:
         found = {
             "smiles": header.need("A table of structures needs it.", "smiles"),
             "mass": header.find("monoisotopic_mass", "exact_mass"),
             "formula": header.find("formula", "molecular_formula"),
         }
         roles = {role: column for role, column in found.items() if column}
-        return _StructureLayout(
+        return RoleLayout(
             roles, {c: pl.Float64() if r == "mass" else pl.String() for r, c in roles.items()}
         )
 
@@ -120,7 +114,7 @@ def _structure_table(
     empty = pl.DataFrame(schema={"smiles": pl.String, "mass": pl.Float64, "formula": pl.String})
     parts = [
         pl.DataFrame({role: batch.frame[column] for role, column in layout.roles.items()})
-        for layout, batch in read(spans, columns, 16 << 20)
+        for layout, batch in read(spans, columns)
     ]
     table = pl.concat([empty, *parts], how="diagonal").select(pl.col("smiles").fill_null(""), by)
     # A table's own value for a salt includes the counter-ion, which the spectrum does not.
