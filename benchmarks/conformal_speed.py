@@ -5,34 +5,15 @@ import warnings
 
 import click
 import numpy as np
-from harness import BATCHBREW, PEERS, print_table, scratch, side_by_side, write_candidates
-from sklearn.base import BaseEstimator, ClassifierMixin
+from calls import mapie_calibrated
+from harness import BATCHBREW, CALLS, print_table, scratch, side_by_side, write_candidates
 
 import batchbrew as bb
 from batchbrew.simulate import candidate_table, probability_array
 
 
-class Given(ClassifierMixin, BaseEstimator):
-    """Hands MAPIE the probabilities as they are."""
-
-    def fit(self, X, y):
-        self.classes_ = np.arange(X.shape[1])
-        return self
-
-    def predict_proba(self, X):
-        return X
-
-    def predict(self, X):
-        return X.argmax(axis=1)
-
-
 def mapie(known, labels, new, score):
-    from mapie.classification import SplitConformalClassifier
-
-    peer = SplitConformalClassifier(
-        Given().fit(known, labels), conformity_score=score, prefit=True, random_state=0
-    )
-    return peer.conformalize(known, labels).predict_set(new)[1]
+    return mapie_calibrated(known, labels, score).predict_set(new)[1]
 
 
 def crepes(known, labels, new, score):
@@ -105,9 +86,9 @@ def main(millions: int, peers: bool) -> None:
                 "--out",
                 folder / "out",
             ],
-            "rewrite": [*PEERS, "rewrite", table, folder / "copy.parquet"],
+            "rewrite": [*CALLS, "rewrite", table, folder / "out"],
         }
-        timings = side_by_side(commands, 3).items()
+        timings = side_by_side(commands, folder / "out", 3).items()
         print_table(
             [
                 {

@@ -1,6 +1,7 @@
 """Time whole processes, with the peak memory of each one's process tree."""
 
 import compileall
+import re
 import shutil
 import subprocess
 import sys
@@ -17,23 +18,27 @@ import polars as pl
 import psutil
 
 import batchbrew
-from batchbrew.simulate import Cohort, candidate_table
+from batchbrew.simulate import candidate_table
 
 BATCHBREW = [sys.executable, "-m", "batchbrew"]
-PEERS = [sys.executable, str(Path(__file__).with_name("peers.py"))]
+CALLS = [sys.executable, str(Path(__file__).with_name("calls.py"))]
 
 
 @dataclass
 class Timing:
     seconds: float
+    """Of the call alone, where the process printed its clock."""
+    process_seconds: float
+    was_stopped: bool
     peak_mb: float
     output: str
     own_cpu: float
     tree_cpu: float
 
 
-def run(command: Sequence[object]) -> Timing:
-    started = time.perf_counter()
+def run(command: Sequence[object], limit: float = np.inf) -> Timing:
+    """A process that takes more seconds than `limit` is stopped."""
+    started = time.time()
     process = psutil.Popen(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
@@ -53,29 +58,54 @@ def run(command: Sequence[object]) -> Timing:
                     total += member.memory_info().rss
                     cpu[member.pid] = sum(member.cpu_times()[:2])
             peak = max(peak, total)
+            if time.time() - started > limit:
+                with suppress(psutil.Error):
+                    for member in [*process.children(recursive=True), process]:
+                        member.kill()
 
     watcher = threading.Thread(target=watch)
     watcher.start()
     output, errors = process.communicate()
-    seconds = time.perf_counter() - started
+    ended = time.time()
     done.set()
     watcher.join()
-    if process.returncode:
+    was_stopped = bool(process.returncode) and ended - started > limit
+    if process.returncode and not was_stopped:
         raise RuntimeError(f"{command} failed:\n{errors}")
-    return Timing(seconds, peak / 1e6, output, cpu.get(process.pid, 0), sum(cpu.values()))
+    clock = [*map(float, re.findall(r"^@(.+)", output, re.MULTILINE))] or [started]
+    return Timing(
+        [*clock, ended][1] - clock[0],
+        ended - started,
+        was_stopped,
+        peak / 1e6,
+        output,
+        cpu.get(process.pid, 0),
+        sum(cpu.values()),
+    )
 
 
-def side_by_side(commands: Mapping[str, Sequence[object]], repeats: int = 5) -> dict[str, Timing]:
-    """The median run of each command, taking turns. One that takes over 15 s runs once."""
+def side_by_side(
+    commands: Mapping[str, Sequence[object]], out: Path, repeats: int = 5
+) -> dict[str, Timing]:
+    """The median run of each command, taking turns. One that takes over 30 s runs once.
+
+    The commands write to `out`, which each finds empty.
+    """
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
-            if not timings[name] or timings[name][0].seconds < 15:
+            if not timings[name] or timings[name][0].seconds < 30:
+                clear(out)
                 timings[name].append(run(command))
+    clear(out)
     return {
         name: sorted(runs, key=lambda t: t.seconds)[len(runs) // 2]
         for name, runs in timings.items()
     }
+
+
+def clear(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -87,16 +117,6 @@ def scratch(needed_gb: float = 1) -> Iterator[Path]:
                 f"This needs {needed_gb:.0f} GB free in {folder}. Set TMPDIR to a larger disk."
             )
         yield Path(folder)
-
-
-def write_one_pin(cohort: Cohort, path: Path) -> Path:
-    """The whole cohort as one run in one file."""
-    with path.open("wb") as stream:
-        for number in range(cohort.n_runs):
-            scans = pl.col("ScanNr") + number * cohort.n_spectra
-            table = cohort.as_pin(cohort.run(number)).with_columns(scans)
-            table.write_csv(stream, separator="\t", quote_style="never", include_header=not number)
-    return path
 
 
 def write_candidates(millions: int, path: Path) -> Path:

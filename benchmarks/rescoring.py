@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 import click
-from harness import BATCHBREW, PEERS, print_table, scratch, side_by_side, write_one_pin
-
-from batchbrew.simulate import Cohort
+from harness import BATCHBREW, CALLS, print_table, scratch, side_by_side
+from inputs import made
 
 
 @click.command(help=__doc__)
@@ -16,15 +15,14 @@ from batchbrew.simulate import Cohort
 @click.option("--boost", is_flag=True, help="Time --model boost too.")
 def main(pins: tuple[Path, ...], millions: int, ristretto: bool, boost: bool) -> None:
     with scratch(millions) as folder:
-        cohort = Cohort(n_runs=10 * millions, n_spectra=100_000, n_peptides=100_000)
         rows = []
-        for pin in (write_one_pin(cohort, folder / f"simulated_{millions}M.pin"), *pins):
+        for pin in (made("plain.pin", millions * 10**6, folder), *pins):
             commands = {"batchbrew": [*BATCHBREW, "rescore", pin, "--out", folder / "out"]}
             if boost:
                 commands["batchbrew, boost"] = [*commands["batchbrew"], "--model", "boost"]
             for peer in ("floor", "ristretto")[: 1 + ristretto]:
-                commands[peer] = [*PEERS, peer, pin, folder / "peer.parquet"]
-            timings = side_by_side(commands)
+                commands[peer] = [*CALLS, peer, pin, folder / "out"]
+            timings = side_by_side(commands, folder / "out")
             for name, timing in timings.items():
                 counts = re.findall(r"([\d,]+) (?:psms|peptidoforms)", timing.output)
                 rows.append(

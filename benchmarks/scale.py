@@ -14,8 +14,8 @@ from harness import (
     scratch,
     side_by_side,
     write_candidates,
-    write_one_pin,
 )
+from inputs import made
 
 import batchbrew as bb
 from batchbrew.simulate import Cohort, candidate_table
@@ -71,7 +71,7 @@ def sizes(folder: Path, millions: int) -> None:
 
 
 def one_file(folder: Path, millions: int) -> None:
-    pin = write_one_pin(Cohort(2 * millions, 100_000, n_peptides=1_000_000), folder / "one.pin")
+    pin = made("plain.pin", millions * 200_000, folder)
     report("rescore, one run in one file", ["rescore", pin, "--out", folder / "out"], millions / 5)
 
 
@@ -102,7 +102,7 @@ def compare(commands: dict[str, list[object]], folder: Path) -> None:
     print_table(
         [
             {"job": name, "seconds": round(t.seconds, 2)}
-            for name, t in side_by_side(whole, 1).items()
+            for name, t in side_by_side(whole, folder / "out", 1).items()
         ]
     )
 
