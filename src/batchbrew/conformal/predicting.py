@@ -22,8 +22,7 @@ from batchbrew.conformal.thresholds import (
     one_per_molecule,
 )
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import by_bucket
-from batchbrew.engine.store import Piece, Scattered, Store, TablePart
+from batchbrew.engine.store import Piece, Scattered, Store, TablePart, by_bucket
 from batchbrew.errors import require
 from batchbrew.formats.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform
@@ -102,7 +101,7 @@ def predict(
     summary["notes"] = _notes(fitted, summary)
     tables = {"spectra": list(parts), "sets": [cut.sets for cut in cuts if cut.sets]}
     tables["molecules"] = engine.map(
-        "Writing molecules", molecules.finish, by_bucket(sent, n_buckets)
+        "Writing molecules", molecules.finish, by_bucket(list(filter(None, sent)))
     )
     kept = [
         (lists, cut.kept) for lists, cut in zip(arrays, cuts, strict=False) if cut.kept is not None

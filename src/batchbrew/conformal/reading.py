@@ -12,9 +12,10 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.lists import Lists, array_lists
+from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import by_bucket, frame_tasks, reading_tasks
-from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes, read_all
+from batchbrew.engine.partitions import frame_tasks, reading_tasks
+from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, frame_bytes, read_all
 from batchbrew.errors import listing, require
 from batchbrew.formats.annotation_tools import read_truth
 from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
@@ -22,7 +23,6 @@ from batchbrew.formats.frames import collected, frame_header, is_frame, to_polar
 from batchbrew.formats.paths import PathLike
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Source, Span, find_sources
-from batchbrew.stats.segments import all_distinct, segment_starts
 
 R = TypeVar("R")
 _KEY_BUCKETS = 16
@@ -101,11 +101,9 @@ class Candidates:
         layout = _common_layout(
             [layout for part in streamed for layout in part.layouts], self.sources
         )
-        if all(part.keys for part in streamed):
-            inboxes = by_bucket((part.keys for part in streamed if part.keys), _KEY_BUCKETS)
-            if all(engine.map("Checking", _lists_were_whole, inboxes)):
-                edges = [piece for part in streamed for piece in part.edges]
-                return results + self._shuffled(engine, label, edges, stage, shared), layout
+        if adjacency.were_whole(engine, [part.keys for part in streamed]):
+            edges = [piece for part in streamed for piece in part.edges]
+            return results + self._shuffled(engine, label, edges, stage, shared), layout
         parsed = engine.map("Reading", _parse, tasks, full=engine.budget.partition_bytes, **reading)
         layout = _common_layout(
             [layout for _, layouts in parsed for layout in layouts], self.sources
@@ -125,9 +123,7 @@ class Candidates:
         n_buckets = engine.buckets_for(2 * sum(piece.size for piece in pieces))
         inboxes = [pieces]
         if n_buckets > 1:
-            inboxes = by_bucket(
-                engine.map("Partitioning", _split, pieces, n_buckets=n_buckets), n_buckets
-            )
+            inboxes = by_bucket(engine.map("Partitioning", _split, pieces, n_buckets=n_buckets))
             engine.store.release(pieces)
         results = engine.map(
             label, stage, [box for box in inboxes if any(p.rows for p in box)], **shared
@@ -199,31 +195,20 @@ def _stream(
     shared: dict[str, Any],
 ) -> Streamed[R]:
     streamed: Streamed[R] = Streamed()
-    seen = [pl.DataFrame(schema={"key": pl.UInt64, "is_whole": pl.Boolean})]
+    seen = [pl.DataFrame(schema={"key": pl.UInt64, "is_inner": pl.Boolean})]
     edges = []
     for frame in _frames(spans, columns, block, streamed.layouts):
-        keys = frame["spectrum_key"].to_numpy()
-        starts = segment_starts(keys)
-        if not all_distinct(keys[starts]):
+        found = adjacency.inner_rows(frame["spectrum_key"].to_numpy())
+        if found is None:
             return streamed
-        is_whole = np.zeros(len(starts), bool)
-        is_whole[1:-1] = True
-        seen.append(pl.DataFrame({"key": keys[starts], "is_whole": is_whole}))
-        if is_whole.any():
-            streamed.results.append(stage(frame[starts[1] : starts[-1]], store, **shared))
-            frame = frame[np.r_[: starts[1], starts[-1] : len(keys)]]
-        edges.append(
-            pl.read_ipc(frame.write_ipc(None).getvalue())
-        )  # lets go of the batch's strings
+        inner, keys = found
+        seen.append(keys)
+        edges.append(adjacency.outer_rows(frame.lazy(), inner))
+        if inner.stop:
+            streamed.results.append(stage(frame[inner], store, **shared))
     streamed.edges += [store.put(pl.concat(edges, how="diagonal_relaxed"))] if edges else []
-    table = pl.concat(seen)
-    streamed.keys = store.scatter(table, table["key"].to_numpy() % _KEY_BUCKETS, _KEY_BUCKETS)
+    streamed.keys = adjacency.send_keys(pl.concat(seen), store, _KEY_BUCKETS)
     return streamed
-
-
-def _lists_were_whole(inbox: Sequence[Piece], store: Store) -> bool:
-    seen = read_all(inbox)
-    return not (seen["key"].is_duplicated() & seen["is_whole"]).any()
 
 
 def _parse(

@@ -1,12 +1,13 @@
 """Input to tasks of bounded size, and parsed chunks to partitions of whole spectra."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes
 from batchbrew.formats.batch import Header
@@ -14,6 +15,8 @@ from batchbrew.formats.reader import FrameSpan, bundles
 from batchbrew.formats.sources import Source, Span
 
 _SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
+_SMALLEST_SHARED_RUN = 48 << 20  # likewise for merging what several workers make of one run
+_BYTES_PER_KEY = 32
 _COST_OF_OPENING = 16 << 10
 _COMPRESSION_RATIO = 4
 
@@ -24,6 +27,13 @@ class Chunk:
 
     piece: Piece
     run_rows: Mapping[int, int]
+
+
+@dataclass
+class Ends:
+    inner: tuple[int, int]
+    outer: Piece
+    keys: Scattered
 
 
 @dataclass
@@ -44,6 +54,13 @@ def _task_bytes(engine: Engine, total: int) -> float:
     workers = engine.workers
     rounds = -(-engine.buckets_for(total) // workers)
     return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
+
+
+def busy_buckets(engine: Engine, size: int, n_senders: int) -> int:
+    """How many buckets to merge `size` bytes in, so that large merges use every worker."""
+    if engine.n_partitions or size < _SMALLEST_SHARED_RUN or n_senders == 1:
+        return engine.buckets_for(size)
+    return round(size / _task_bytes(engine, size))
 
 
 def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]:
@@ -69,8 +86,10 @@ def frame_tasks(engine: Engine, header: Header, frame: pl.DataFrame) -> list[lis
 def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:
     """Bring the rows of each run together. A run too large for that is split by its `key`.
 
-    A chunk whose runs are all its own stays where it is, so a cohort of files needs no shuffle.
+    Rows stay where they are if they can, so that the usual inputs need no shuffle.
     """
+    if _has_large_run(engine, chunks) and (found := _in_place(engine, chunks, key)):
+        return Partitions(found, whole_runs=False)
     routes, n_partitions = _routes(engine, chunks)
     partitions: list[list[Piece]] = [[] for _ in range(n_partitions)]
     to_split = []
@@ -88,6 +107,43 @@ def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:
             partitions[place].append(split[place])
     whole_runs = all(width == 1 for _, width in routes.values())
     return Partitions([pieces for pieces in partitions if pieces], whole_runs)
+
+
+def _has_large_run(engine: Engine, chunks: Sequence[Chunk]) -> bool:
+    sizes = Counter[int]()
+    for chunk in chunks:
+        row_bytes = chunk.piece.size // chunk.piece.rows
+        sizes.update({run: rows * row_bytes for run, rows in chunk.run_rows.items()})
+    worth_sharing = 1.5 * _task_bytes(engine, sizes.total())
+    if not engine.n_partitions:
+        worth_sharing = max(worth_sharing, _SMALLEST_SHARED_RUN)
+    largest = min(worth_sharing, engine.budget.largest_partition)
+    return len(chunks) > 1 and max(sizes.values()) > largest
+
+
+def _in_place(engine: Engine, chunks: Sequence[Chunk], key: str) -> list[list[Piece]] | None:
+    """Each chunk as a partition, and the rows at their ends in the last. None if that is wrong."""
+    pieces = [chunk.piece for chunk in chunks]
+    n_buckets = engine.buckets_for(_BYTES_PER_KEY * sum(piece.rows for piece in pieces))
+    found = engine.map("Partitioning", _find_ends, pieces, key=key, n_buckets=n_buckets)
+    ends = [end for end in found if end]
+    fit = sum(end.outer.size for end in ends) < engine.budget.partition_bytes
+    if not (adjacency.were_whole(engine, [end.keys if end else None for end in found]) and fit):
+        return None
+    for piece, end in zip(pieces, ends, strict=True):
+        piece.narrow(slice(*end.inner))
+    partitions = [[piece] for piece in pieces if piece.rows] or [[]]
+    partitions[-1] += [end.outer for end in ends]
+    return partitions
+
+
+def _find_ends(piece: Piece, store: Store, key: str, n_buckets: int) -> Ends | None:
+    found = adjacency.inner_rows(piece.read([key])[key].to_numpy())
+    if found is None:
+        return None
+    inner, seen = found
+    outer = store.put(adjacency.outer_rows(piece.scan(), inner))
+    return Ends((inner.start, inner.stop), outer, adjacency.send_keys(seen, store, n_buckets))
 
 
 def _routes(engine: Engine, chunks: Sequence[Chunk]) -> tuple[dict[int, tuple[int, int]], int]:
@@ -123,9 +179,3 @@ def _split(
     first, width = np.array([routes[run] for run in runs.tolist()], np.uint64).T
     run = np.searchsorted(runs, frame["run_key"].to_numpy())
     return store.scatter(frame, first[run] + frame[key].to_numpy() % width[run], n_partitions)
-
-
-def by_bucket(scattered: Iterable[Scattered], n_buckets: int) -> list[list[Piece]]:
-    """Turn a shuffle round: for each bucket, its piece from every sender."""
-    senders = list(scattered)
-    return [[sender[bucket] for sender in senders] for bucket in range(n_buckets)]

@@ -25,6 +25,13 @@ class Piece:
     frame: pl.DataFrame | None = None
     path: Path | None = None
     extent: tuple[int, int] | None = None
+    first_row: int | None = None
+    """Set where the piece is only some of its file's rows."""
+
+    def narrow(self, rows: slice) -> None:
+        self.rows, self.first_row = rows.stop - rows.start, rows.start
+        if self.frame is not None:
+            self.frame = self.frame[rows]
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
         if self.frame is not None:
@@ -40,7 +47,8 @@ class Piece:
         assert self.path is not None, "the piece was released"
         if self.extent is not None:
             return pl.scan_ipc(read_range(self.path, *self.extent))
-        return pl.scan_ipc(**for_polars(self.path), hive_partitioning=False)
+        table = pl.scan_ipc(**for_polars(self.path), hive_partitioning=False)
+        return table if self.first_row is None else table.slice(self.first_row, self.rows)
 
 
 @dataclass(eq=False)
@@ -69,6 +77,12 @@ class TablePart:
 
     schema: pl.Schema
     piece: Piece
+
+
+def by_bucket(senders: Sequence[Scattered]) -> list[list[Piece]]:
+    """Turn a shuffle round: for each bucket, its piece from every sender."""
+    n_buckets = len(senders[0].row_offsets) - 1 if senders else 0
+    return [[sender[bucket] for sender in senders] for bucket in range(n_buckets)]
 
 
 def read_all(pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
@@ -117,6 +131,10 @@ class Store:
                 data = frame.slice(first, rows).write_ipc(None).getbuffer() if rows else b""
                 sizes.append(stream.write(data))
         return Scattered(whole, offsets, np.cumsum(sizes))
+
+    def reply(self, frame: pl.DataFrame, rows_sent: Sequence[int]) -> Scattered:
+        """Split answers among the senders of their rows."""
+        return self.scatter(frame, np.repeat(np.arange(len(rows_sent)), rows_sent), len(rows_sent))
 
     def emit(self, table: pl.DataFrame) -> TablePart:
         if self.table_format is None:

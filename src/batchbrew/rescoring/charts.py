@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.competition import best_rows, with_merit
+from batchbrew.rescoring.competition import best_matches, compete
 from batchbrew.rescoring.confidence import Confidence
 from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.tally import THRESHOLDS, Tally
+from batchbrew.stats.grouping import Grouping
 
 SAMPLED_PSMS = 30_000
 _MOST_RUNS = 200
@@ -17,21 +18,14 @@ _MOST_RUNS = 200
 
 def accepted_by(sample: pl.DataFrame, scores: np.ndarray) -> dict[str, list[int]]:
     """What a score accepts among the sampled matches, at each level below proteins."""
-    rows = with_merit(
-        sample.select(
-            "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy", score=scores
-        )
-    )
+    names = ("peptidoform_key", "peptide_key", "tie", "is_decoy")
+    rows = compete(sample.select(*names, pl.col("^spectrum$"), score=scores))
     accepted = {}
-    for level, key in {
-        "psms": "spectrum_key",
-        "peptidoforms": "peptidoform_key",
-        "peptides": "peptide_key",
-    }.items():
-        rows = rows[best_rows(rows, key)["best"]]
-        accepted[level] = Tally.of(
-            rows.with_columns(**Confidence().columns(rows))
-        ).accepted.tolist()
+    for level, key in {"psms": None, "peptidoforms": names[0], "peptides": names[1]}.items():
+        if key:
+            rows = rows[best_matches(rows, Grouping.of(rows[key].to_numpy()).numbers)]
+        ranked = rows.with_columns(**Confidence().columns(rows))
+        accepted[level] = Tally.of(ranked).accepted.tolist()
     return accepted
 
 

@@ -1,23 +1,36 @@
-"""The best row per spectrum or key. Ties go by a hash that favours neither label nor position."""
+"""The best match of each spectrum. Ties go by a hash that favours neither label nor position."""
 
 import numpy as np
 import polars as pl
 
+from batchbrew.stats.grouping import Grouping, best_rows
 from batchbrew.stats.hashing import combine, hash_text, seeded
 from batchbrew.stats.segments import all_distinct
 
 
-def with_spectra(matches: pl.DataFrame, seed: int) -> tuple[pl.DataFrame, bool]:
-    """Add `spectrum_key` and `tie`. Also say whether any spectrum has several matches."""
+def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Add `spectrum_key` and `tie` and, if any spectrum has several matches, `spectrum`."""
     masses = (matches["exp_mass"].to_numpy() + 0.0).view(np.uint64)
     spectra = combine(matches["scan_key"].to_numpy(), masses)
     identity = combine(spectra, matches["peptidoform_key"].to_numpy())
-    has_rivals = not all_distinct(spectra)
-    if has_rivals and not all_distinct(identity):
-        twins = pl.Series(identity).is_duplicated().arg_true().to_numpy()
-        for column in ("psm_id", "proteins"):
-            identity[twins] = combine(identity[twins], hash_text(matches[column].gather(twins)))
-    return with_ties(matches, identity, seed).with_columns(spectrum_key=spectra), has_rivals
+    matches = matches.with_columns(spectrum_key=spectra)
+    if (spectra[1:] == spectra[:-1]).any() or not all_distinct(spectra):
+        matches = with_spectrum_numbers(matches)
+        ordered = np.sort(identity)
+        if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+            twins = pl.Series(identity).is_in(pl.Series(repeated).implode()).arg_true().to_numpy()
+            for column in ("psm_id", "proteins"):
+                identity[twins] = combine(identity[twins], hash_text(matches[column].gather(twins)))
+    return with_ties(matches, identity, seed)
+
+
+def with_spectrum_numbers(matches: pl.DataFrame) -> pl.DataFrame:
+    return matches.with_columns(spectrum=Grouping.of(matches["spectrum_key"].to_numpy()).numbers)
+
+
+def spectrum_numbers(matches: pl.DataFrame) -> np.ndarray | None:
+    """None if every match is alone in its spectrum."""
+    return matches["spectrum"].to_numpy() if "spectrum" in matches else None
 
 
 def with_ties(matches: pl.DataFrame, identity: np.ndarray, seed: int) -> pl.DataFrame:
@@ -26,49 +39,22 @@ def with_ties(matches: pl.DataFrame, identity: np.ndarray, seed: int) -> pl.Data
     return matches.with_columns(tie=ties)
 
 
-def merit(scores: np.ndarray, ties: np.ndarray) -> pl.Series:
-    """One integer per row that orders by score, then by tie-break."""
-    with np.errstate(over="ignore"):
-        short = scores.astype(np.float32) + np.float32(0)
-    if (short == scores).all():
-        bits = short.view(np.int32)
-        order = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-    else:
-        order = np.unique(scores, return_inverse=True)[1]
-    return pl.Series("merit", (order.astype(np.int64) << 32) | ties)
-
-
-def with_merit(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(merit(frame["score"].to_numpy(), frame["tie"].to_numpy()))
-
-
-def best_rows(frame: pl.DataFrame, key: str, **totals: pl.Expr) -> pl.DataFrame:
-    """For each key, the position `best` of its row of most `merit`, and any totals."""
-    return (
-        frame.lazy()
-        .with_row_index("best")
-        .group_by(key)
-        .agg(pl.col("best").max_by("merit"), **totals)
-        .sort("best")
-        .collect()
-        .rechunk()
-    )
+def best_matches(matches: pl.DataFrame, groups: np.ndarray) -> np.ndarray:
+    """The row of each group's best match."""
+    return best_rows(groups, matches["score"].to_numpy(), matches["tie"].to_numpy())
 
 
 def compete(matches: pl.DataFrame) -> pl.DataFrame:
-    return matches[best_rows(with_merit(matches), "spectrum_key")["best"]]
+    spectra = spectrum_numbers(matches)
+    return matches if spectra is None else matches[np.sort(best_matches(matches, spectra))]
 
 
 def leading_peptides(matches: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
     """For each match, the key of the peptide that its spectrum's best match has."""
-    return (
-        matches.lazy()
-        .with_columns(merit(scores, matches["tie"].to_numpy()))
-        .select(pl.col("peptide_key").max_by("merit").over("spectrum_key"))
-        .collect()
-        .to_series()
-        .to_numpy()
-    )
+    peptides, spectra = matches["peptide_key"].to_numpy(), spectrum_numbers(matches)
+    if spectra is None:
+        return peptides
+    return peptides[best_rows(spectra, scores, matches["tie"].to_numpy())][spectra]
 
 
 def with_distinct_ids(matches: pl.DataFrame) -> pl.DataFrame:

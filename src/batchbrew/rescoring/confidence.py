@@ -13,8 +13,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import by_bucket
-from batchbrew.engine.store import Piece, Scattered, Store, read_all
+from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
 from batchbrew.stats.peps import PepCurve, bin_counts, fit_peps, mid_ranks
 from batchbrew.stats.qvalues import ScoreCounts, count_scores, qvalues
 from batchbrew.stats.segments import rows_by_value
@@ -80,7 +79,7 @@ def estimate(
         sent, totals = zip(
             *engine.map("Counting", _split, tables, boundaries=boundaries), strict=True
         )
-        inboxes, above = by_bucket(sent, len(boundaries) + 1), np.sum(totals, axis=0).tolist()
+        inboxes, above = by_bucket(sent), np.sum(totals, axis=0).tolist()
         engine.store.release(tables)
     else:
         inboxes, above = [list(tables)], []
@@ -102,7 +101,7 @@ def estimate(
     curve = fit_peps(np.sum(bins, axis=0))
     return [
         Confidence(context, Answers(place, ranges, ceilings[::-1], curve))
-        for place, ranges in zip(places, by_bucket(replies, len(pieces)), strict=True)
+        for place, ranges in zip(places, by_bucket(replies), strict=True)
     ]
 
 
@@ -158,7 +157,7 @@ def _count_piece(
 ) -> tuple[Piece, Piece, pl.DataFrame]:
     table, place = _count(piece.read(["score", "is_decoy", *filter(None, [context])]), context)
     sketch = table.select("context", "score").gather_every(stride, min(stride, table.height) // 2)
-    return store.put(table), store.put(pl.DataFrame({"place": place})), sketch
+    return store.put(table), store.put(pl.DataFrame({"place": place.astype(np.uint32)})), sketch
 
 
 def _boundaries(sketch: pl.DataFrame, n_ranges: int) -> list[Boundary]:
@@ -196,8 +195,8 @@ def _rank_range(
     table, place = _add_up(None if with_bins else contexts, *counts)
     qvalue, ranks, bins = _rank(table, with_bins, start)
     reply = pl.DataFrame({"context": contexts, "qvalue": qvalue[place], "rank": ranks[place]})
-    senders = np.repeat(np.arange(len(inbox)), [piece.rows for piece in inbox])
-    return store.scatter(reply, senders, len(inbox)), float(qvalue[0]) if len(qvalue) else 1.0, bins
+    least = float(qvalue[0]) if len(qvalue) else 1.0
+    return store.reply(reply, [piece.rows for piece in inbox]), least, bins
 
 
 def _capped(answer: pl.DataFrame, ceiling: tuple[int, float]) -> np.ndarray:

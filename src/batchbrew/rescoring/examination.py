@@ -53,5 +53,5 @@ def _assess(
     rows = sample.read()
     if model is None:
         return None, accepted_by(rows, weighted_sum(feature_columns(rows, trainer.features), start))
-    scores = model.score(rows, rows, has_rivals="spectrum" in rows)
+    scores = model.score(rows, rows)
     return trainer.worst_leak(rows, scores), accepted_by(rows, scores)

@@ -8,7 +8,7 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
-from batchbrew.engine.partitions import partition
+from batchbrew.engine.partitions import busy_buckets, partition
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import FrameSpan
@@ -113,7 +113,8 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
     if request.settings.peptide_fdr == "paired":
         pairs = engine.store.put(read_pairs(request.pairs)) if request.pairs else None
         levels[1] = replace(levels[1], is_paired=True, pairs=pairs)
-    n_buckets = engine.buckets_for(int(data.runs["n_matches"].sum()) * rollup.BYTES_PER_KEY)
+    key_bytes = int(data.runs["n_matches"].sum()) * rollup.BYTES_PER_KEY
+    n_buckets = busy_buckets(engine, key_bytes, len(partitions.pieces) + bool(request.cohort))
     shared = {"settings": request.settings, "levels": levels, "n_buckets": n_buckets}
     scored = engine.map(
         "Scoring", score_partition, partitions.pieces, iter, model=request.model, **shared
@@ -126,7 +127,7 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
 
     tables = Tables(engine, request.settings, data.runs, has_groups="group" in data.roles)
     for place, level in enumerate(levels):
-        tables.add_rollup(rollup.merge(engine, level, [part.sent[place] for part in scored]))
+        tables.add_rollup(level, [part.sent[place] for part in scored])
     return tables, tables.add_psms([part.winners for part in scored], whole_runs, n_buckets)
 
 

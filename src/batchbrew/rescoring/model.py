@@ -11,7 +11,11 @@ from batchbrew.errors import InputError, require
 from batchbrew.formats import documents
 from batchbrew.formats.paths import PathLike, as_path, write_whole
 from batchbrew.formats.psms import feature_column, is_charge_indicator
-from batchbrew.rescoring.competition import leading_peptides
+from batchbrew.rescoring.competition import (
+    leading_peptides,
+    spectrum_numbers,
+    with_spectrum_numbers,
+)
 from batchbrew.stats.hashing import seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import rows_by_value
@@ -112,24 +116,24 @@ class Model:
     reset: bool = False
     """Whether this is RESET's one model, which was trained on half of the decoys."""
 
-    def score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
+    def score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
         """Each match's score from the model that never saw its leading peptide."""
         if not self.runs:
-            return self._score(matches, features, has_rivals)
+            return self._score(matches, features)
         scores = np.empty(matches.height)
         for _, rows in rows_by_value(matches["run_key"].to_numpy()):
             model = self.runs.get(matches["run"][int(rows[0])], self)
-            scores[rows] = model._score(matches[rows], features[rows], has_rivals)
+            taken = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+            own = with_spectrum_numbers(matches[taken]) if "spectrum" in matches else matches[taken]
+            scores[rows] = model._score(own, features[taken])
         return scores
 
-    def _score(self, matches: pl.DataFrame, features: pl.DataFrame, has_rivals: bool) -> np.ndarray:
-        if has_rivals:
+    def _score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
+        leaders, spectra = matches["peptide_key"].to_numpy(), spectrum_numbers(matches)
+        if spectra is not None:
             used = np.flatnonzero(self.start).tolist()
             start = weighted_sum(self._columns(features, used), self.start[used])
             leaders = leading_peptides(matches, start)
-        else:
-            leaders = matches["peptide_key"].to_numpy()
-        spectra = spectrum_numbers(matches) if has_rivals and self.is_flexible else None
         size = len(self.folds) // self.n_repeats
         total = np.zeros(matches.height)
         for repeat in range(self.n_repeats):
@@ -247,10 +251,6 @@ def is_training_decoy(matches: pl.DataFrame, seed: int) -> np.ndarray:
     return matches["is_decoy"].to_numpy() & (
         seeded(matches["peptide_key"].to_numpy(), seed, "reset") % 2 == 0
     )
-
-
-def spectrum_numbers(matches: pl.DataFrame) -> np.ndarray:
-    return np.unique(matches["spectrum_key"].to_numpy(), return_inverse=True)[1]
 
 
 def margins(scores: np.ndarray, spectra: np.ndarray | None) -> np.ndarray:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from batchbrew.engine.store import Piece, Store
+from batchbrew.engine.store import Piece
 from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.peptides import without_modifications
 from batchbrew.formats.reader import read
 from batchbrew.formats.sources import Source, Span
-from batchbrew.stats.hashing import hash_text
+from batchbrew.stats.grouping import Grouping, falling_keys, sorting_order
+from batchbrew.stats.hashing import hash_letters, hash_text
+from batchbrew.stats.segments import segment_lengths, segment_starts, spans
 
 
 class _PairColumns:
@@ -37,20 +39,25 @@ def read_pairs(sources: Sequence[Source]) -> pl.DataFrame:
 def pair_keys(peptides: pl.DataFrame, pairs: Piece | None) -> np.ndarray:
     """Equal for a target and its decoy: by the file of pairs, or else by composition."""
     if pairs is None:
-        return hash_text(peptides["peptide"].str.split("").list.sort().list.join(""))
+        return hash_letters(peptides["peptide"])
     found = peptides.select("peptide_key").join(
         pairs.read(), on="peptide_key", how="left", maintain_order="left"
     )
     return found["pair_key"].fill_null(found["peptide_key"]).to_numpy()
 
 
-def compete_pairs(piece: Piece, store: Store) -> tuple[Piece, int]:
-    """The winners, and how many peptides had a partner.
+def pair_winners(peptides: pl.DataFrame) -> np.ndarray:
+    """The rows that beat their partner, or have none.
 
     Where a composition has several of each, the n-th best target meets the n-th best decoy.
     """
-    best_first = piece.read().sort("score", "tie", descending=True)
-    pair = ["pair_key", "turn"]
-    table = best_first.with_columns(turn=pl.int_range(pl.len()).over("pair_key", "is_decoy"))
-    winners = table.unique(pair, keep="first", maintain_order=True).drop(pair)
-    return store.put(winners), 2 * (table.height - winners.height)
+    scores = Grouping.of(falling_keys(peptides["score"].to_numpy())).numbers
+    best_first = sorting_order(scores.view(np.uint64) << 32 | ~peptides["tie"].to_numpy())
+    pairs = Grouping.of(peptides["pair_key"].to_numpy()[best_first]).numbers
+    sides = (2 * pairs + peptides["is_decoy"].to_numpy()[best_first]).view(np.uint64)
+    order = sorting_order(sides)
+    starts = segment_starts(sides[order])
+    turns = spans(np.zeros_like(starts), segment_lengths(starts, len(order)))
+    duels = np.empty(len(order), np.int64)
+    duels[order] = pairs[order] << len(order).bit_length() | turns
+    return np.sort(best_first[Grouping.of(duels.view(np.uint64)).firsts])

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import by_bucket
-from batchbrew.engine.store import Piece, Scattered, Store, read_all
+from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
 from batchbrew.rescoring.ingest import Input
 from batchbrew.rescoring.learning import have_cuts
 from batchbrew.rescoring.model import Model
@@ -30,7 +29,7 @@ def train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Mo
     sent = engine.map(
         "Sampling runs", _draw_runs, pieces, runs=runs, n_buckets=n_buckets, trainer=trainer
     )
-    models = engine.map("Training runs", _train_bucket, by_bucket(sent, n_buckets), trainer=trainer)
+    models = engine.map("Training runs", _train_bucket, by_bucket(sent), trainer=trainer)
     engine.store.release(part.whole for part in sent)
     by_key = {key: model for some in models for key, model in some.items()}
     return {

@@ -9,172 +9,94 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import require
-from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.rescoring.competition import best_rows, with_merit
+from batchbrew.rescoring.competition import best_matches
 from batchbrew.rescoring.confidence import Confidence
-from batchbrew.rescoring.decoy_tags import infer_decoy_pattern, untagged
+from batchbrew.rescoring.decoy_tags import infer_decoy_pattern
+from batchbrew.rescoring.protein_graph import Graph
+from batchbrew.rescoring.rollup import list_keys
 from batchbrew.rescoring.settings import REPORTED_FDR
-from batchbrew.stats.hashing import hash_text
-from batchbrew.stats.segments import segment_lengths, segment_starts
+from batchbrew.stats.grouping import Grouping
+from batchbrew.stats.segments import segment_starts
+
+_COUNTS = ("n_psms", "n_peptides")
 
 
 @dataclass
 class Groups:
     table: pl.DataFrame
-    list_qvalues: pl.DataFrame
-    """`protein_qvalue` for each `list_key` that belongs to one group."""
+    list_qvalues: pl.Series
+    """For each list, its group's q-value. Null where it is shared, or its group lost."""
     decoy_pattern: str | None
 
 
 @dataclass
-class Graph:
-    """Links between lists, numbered best first, and proteins. Links are ordered by list."""
-
-    lists: np.ndarray
-    proteins: np.ndarray
-    twins: np.ndarray
-    """Each protein's target or decoy counterpart, or -1."""
-
-
-@dataclass
 class Picked:
-    group_of_protein: np.ndarray
     group_of_list: np.ndarray
     """-1 for a list that is shared between groups."""
-    kept_lists: np.ndarray
-    """The best list of each group that won its competition, best first."""
+    table: pl.DataFrame
+    """The groups that won their competition, best first."""
 
 
-def list_keys(peptides: pl.DataFrame) -> np.ndarray:
-    return hash_text(peptides["proteins"]) ^ peptides["only_decoys"].to_numpy()
+def by_list(rows: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
+    """Peptides, or earlier reductions, as one row per list. Also the place of each input row."""
+    lists = Grouping.of(list_keys(rows))
+    best = rows["proteins", "only_decoys", "score", "tie"][best_matches(rows, lists.numbers)]
+    counts = {name: lists.totals(rows[name].to_numpy()) for name in _COUNTS}
+    return best.with_columns(**counts), lists.numbers
 
 
-def by_list(rows: pl.DataFrame) -> pl.DataFrame:
-    """Reduce peptides, or earlier reductions, to one row per `list_key`."""
-    totals = {name: pl.col(name).sum() for name in ("n_psms", "n_peptides")}
-    best = best_rows(with_merit(rows), "list_key", **totals)
-    carried = rows.select("list_key", "proteins", "only_decoys", "score", "tie")[best["best"]]
-    return carried.with_columns(best["n_psms"], best["n_peptides"])
-
-
-def infer_groups(lists: pl.DataFrame, decoy_pattern: str | None) -> Groups:
-    lists = lists.filter(pl.col("proteins") != "").sort("score", "tie", "list_key", descending=True)
-    is_decoy = lists["only_decoys"]
+def infer_groups(given: pl.DataFrame, decoy_pattern: str | None) -> Groups:
+    lists = (
+        given.with_row_index("row")
+        .filter(pl.col("proteins") != "")
+        .sort("score", "tie", "proteins", "only_decoys", descending=True)
+    )
+    is_decoy, scores = lists["only_decoys"], lists["score"].to_numpy()
     if decoy_pattern is None:
         decoy_pattern = infer_decoy_pattern(
-            *(lists["proteins"].filter(f) for f in (is_decoy, ~is_decoy))
+            lists["proteins"].filter(is_decoy), lists["proteins"].filter(~is_decoy)
         )
-    graph, proteins = _graph(lists, decoy_pattern)
-    scores = lists["score"].to_numpy()
-
-    def ranked(picked: Picked) -> pl.DataFrame:
-        groups = picked.group_of_list[picked.kept_lists]
-        member = graph.proteins[np.searchsorted(graph.lists, picked.kept_lists)]
-        table = pl.DataFrame(
-            {
-                "group": groups,
-                "is_decoy": proteins["is_decoy"].gather(member),
-                "score": scores[picked.kept_lists],
-            }
-        )
-        return table.with_columns(**Confidence().columns(table))
-
-    groups, leading = _group(graph, len(graph.lists))
-    picked = _pick(graph, groups, leading)
-    table = ranked(picked)
-    n_passing = int((table["qvalue"] <= REPORTED_FDR).sum())
-    if n_passing:
+    graph = Graph.of(lists, decoy_pattern)
+    groups, leading = graph.merged(lists.height)
+    picked = _pick(graph, groups, leading, scores)
+    if (passing := picked.table.filter(pl.col("qvalue") <= REPORTED_FDR)).height:
         # Weak peptides split isoforms into groups that share, and so lose, their strong peptides.
-        n_strong = np.count_nonzero(scores >= table["score"][n_passing - 1])
-        regrouped, leads = _group(graph, int(np.searchsorted(graph.lists, n_strong)))
+        regrouped, leads = graph.merged(int(np.count_nonzero(scores >= passing["score"][-1])))
         is_weak = regrouped < 0
         groups = np.where(is_weak, groups + len(groups), regrouped)
-        picked = _pick(graph, groups, np.where(is_weak, _best_linked(graph, groups), leads))
-        table = ranked(picked)
-    lists = lists.with_columns(group=picked.group_of_list)
-    names = (
-        proteins.lazy()
-        .with_columns(group=picked.group_of_protein)
-        .group_by("group")
-        .agg("protein")
-        .with_columns(pl.col("protein").list.sort().list.join(";"))
+        leading = np.where(is_weak, _best_linked(graph, groups), leads)
+        picked = _pick(graph, groups, leading, scores)
+
+    table = picked.table
+    place_of = np.full(2 * len(groups) + 1, table.height)  # one past the end, for the losers
+    place_of[table["group"].to_numpy()] = np.arange(table.height)
+    places = place_of[picked.group_of_list]
+    counts = {
+        name: np.bincount(places, lists[name].to_numpy(), table.height)[: table.height].astype(int)
+        for name in _COUNTS
+    }
+    table = table.select(
+        _names(graph.names, place_of[groups], table.height), pl.exclude("group"), **counts
     )
-    totals = lists.lazy().group_by("group").agg(pl.col("n_psms", "n_peptides").sum())
-    table = table.lazy().join(names, on="group").join(totals, on="group").collect()
+    of_given = np.full(given.height, table.height)
+    of_given[lists["row"].to_numpy()] = places
     return Groups(
-        table.select("protein", "is_decoy", "score", "qvalue", "pep", "n_psms", "n_peptides").sort(
-            "score", "protein", descending=[True, False]
-        ),
-        lists.join(table, on="group").select("list_key", protein_qvalue="qvalue"),
+        table.sort("score", "protein", descending=[True, False]),
+        table["qvalue"].extend_constant(None, 1).gather(of_given),
         decoy_pattern,
     )
 
 
-def _graph(lists: pl.DataFrame, decoy_pattern: str | None) -> tuple[Graph, pl.DataFrame]:
-    links = (
-        lists.select("only_decoys", protein=pl.col("proteins").str.split(LIST_SEPARATOR))
-        .with_row_index("list")
-        .explode("protein")
+def _names(accessions: pl.Series, places: np.ndarray, n_groups: int) -> pl.Series:
+    """Each group's sorted accessions, joined."""
+    members = pl.DataFrame({"place": places, "protein": accessions}).filter(places < n_groups)
+    joined = (
+        members.lazy()
+        .sort("place", "protein")
+        .group_by("place", maintain_order=True)
+        .agg(pl.col("protein").implode().list.join(";"))
     )
-    links = links.with_columns(base=untagged(links["protein"], decoy_pattern))
-    links = links.with_columns(tagged=pl.col("base") != pl.col("protein"))
-    tagged, only_decoys = pl.col("tagged"), pl.col("only_decoys")
-    links = links.with_columns(
-        all_tagged=tagged.all().over("list"), any_tagged=tagged.any().over("list")
-    )
-    share = links.filter(~only_decoys)["all_tagged"].mean()
-    require(
-        not isinstance(share, float) or share < 0.5,
-        f"decoy_pattern {decoy_pattern!r} matches most target proteins. Give the decoy tag.",
-    )
-    # A peptide that is in both a target and a decoy protein is a target.
-    is_mixed = pl.col("any_tagged") & ~pl.col("all_tagged")
-    links = links.filter(~(is_mixed & tagged)).with_columns(is_decoy=only_decoys & ~is_mixed)
-    keys = hash_text(links["protein"]) ^ links["is_decoy"].to_numpy()
-    _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
-    proteins = links.select("protein", "base", "is_decoy")[first].with_row_index("code")
-    others = proteins.group_by("base", ~pl.col("is_decoy")).agg(
-        twin=pl.col("code").min().cast(pl.Int64)
-    )
-    twins = proteins.join(others, on=["base", "is_decoy"], how="left", maintain_order="left")[
-        "twin"
-    ]
-    pairs = np.sort(links["list"].to_numpy().astype(np.int64) << 32 | codes)
-    pairs = pairs[segment_starts(pairs)]
-    return Graph(pairs >> 32, pairs & 0xFFFFFFFF, twins.fill_null(-1).to_numpy()), proteins
-
-
-def _group(graph: Graph, n_links: int) -> tuple[np.ndarray, np.ndarray]:
-    """Merge each protein into the largest one that has all its peptides, within the first links.
-
-    Gives each protein's group (-1 without links), and whether it has all of that group's peptides.
-    """
-    lists, proteins = graph.lists[:n_links], graph.proteins[:n_links]
-    degree = np.bincount(proteins, minlength=len(graph.twins))
-    starts = segment_starts(lists)
-    sizes = segment_lengths(starts, n_links)
-    groups = np.full(len(degree), -1)
-    with_own_peptide = proteins[starts[sizes == 1]]
-    groups[with_own_peptide] = with_own_peptide
-    lists_of: dict[int, list[int]] = {}
-    open_links = groups[proteins] < 0
-    for protein, number in zip(
-        proteins[open_links].tolist(), lists[open_links].tolist(), strict=True
-    ):
-        lists_of.setdefault(protein, []).append(number)
-    members = {
-        number: frozenset(proteins[starts[number] : starts[number] + sizes[number]].tolist())
-        for number in set(lists[open_links].tolist())
-    }
-    precedence = (degree * len(degree) - np.arange(len(degree))).tolist()
-    leaders: dict[tuple[int, ...], int] = {}
-    for protein, numbers in lists_of.items():
-        if (own := tuple(numbers)) not in leaders:
-            supersets = frozenset.intersection(*sorted((members[n] for n in own), key=len))
-            leaders[own] = max(supersets, key=precedence.__getitem__)
-        groups[protein] = leaders[own]
-    return groups, degree == degree[groups]
+    return joined.collect(engine="in-memory")["protein"]
 
 
 def _best_linked(graph: Graph, groups: np.ndarray) -> np.ndarray:
@@ -185,22 +107,31 @@ def _best_linked(graph: Graph, groups: np.ndarray) -> np.ndarray:
     return degree == most[groups]
 
 
-def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray) -> Picked:
+def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray, scores: np.ndarray) -> Picked:
     """From best to worst, drop each group that has a leading protein whose twin was kept."""
     starts, linked = segment_starts(graph.lists), groups[graph.proteins]
     lowest, highest = np.minimum.reduceat(linked, starts), np.maximum.reduceat(linked, starts)
     group_of_list = np.where(lowest == highest, lowest, -1)
     n_lists = len(starts)
+    # A group goes by the number of its best list, or by n_lists if it has none of its own.
     best_list = np.full(2 * len(groups) + 1, n_lists)
     np.minimum.at(best_list, group_of_list, np.arange(n_lists))
     best_list[-1] = n_lists
     contenders = np.flatnonzero(leading & (graph.twins >= 0))
     own, rival = best_list[groups[contenders]], best_list[groups[graph.twins[contenders]]]
-    is_kept = np.zeros(n_lists + 1, bool)
-    is_kept[best_list] = True
-    kept = is_kept.tolist()
-    for loser, winner in sorted(
-        zip(own[rival < own].tolist(), rival[rival < own].tolist(), strict=True)
-    ):
-        kept[loser] &= not kept[winner]
-    return Picked(groups, group_of_list, np.flatnonzero(kept[:-1]))
+    losers, winners = own[rival < own], rival[rival < own]
+    is_group = np.zeros(n_lists + 1, bool)
+    is_group[best_list] = True
+    is_kept, earlier = is_group, None
+    while earlier is None or (is_kept != earlier).any():  # a dropped group drops no other
+        is_kept, earlier = is_group.copy(), is_kept
+        is_kept[losers[earlier[winners]]] = False
+    kept = np.flatnonzero(is_kept[:-1])
+    table = pl.DataFrame(
+        {
+            "group": group_of_list[kept],
+            "is_decoy": graph.is_decoy[graph.proteins[starts[kept]]],
+            "score": scores[kept],
+        }
+    )
+    return Picked(group_of_list, table.with_columns(**Confidence().columns(table)))

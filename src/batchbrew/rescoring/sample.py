@@ -11,7 +11,7 @@ from batchbrew.engine.store import Piece
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms import feature_column, split_features
 from batchbrew.rescoring.boosting import Boosted, boost_fold
-from batchbrew.rescoring.competition import leading_peptides, with_spectra
+from batchbrew.rescoring.competition import leading_peptides, spectrum_numbers, with_spectra
 from batchbrew.rescoring.leaks import separating_features, worst_leak
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
 from batchbrew.rescoring.model import (
@@ -21,9 +21,9 @@ from batchbrew.rescoring.model import (
     feature_columns,
     fold_of,
     is_training_decoy,
-    spectrum_numbers,
 )
 from batchbrew.rescoring.settings import Training
+from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import all_distinct
@@ -68,28 +68,23 @@ class Trainer:
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
         """Filled rows with their leading peptides, targets first and otherwise in hash order."""
         matches, values = split_features(drawn)
-        matches, has_rivals = with_spectra(matches, self.seed)
+        matches = with_spectra(matches, self.seed)
         order = (matches["spectrum_key"].to_numpy() >> 33 << 32) | matches["tie"].to_numpy()
         order |= matches["is_decoy"].to_numpy().astype(np.uint64) << 63
         columns = feature_columns(values, self.features)
-        rows = np.argsort(order) if all_distinct(order) else np.lexsort((*columns, order))
+        rows = sorting_order(order) if all_distinct(order) else np.lexsort((*columns, order))
         columns = columns.take(rows, axis=1)
-        matches = matches.select(
-            "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy"
-        )[rows]
+        kept = ("spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy")
+        matches = matches.select(*kept, pl.col("^spectrum$"))[rows]
         fills = Fills.of(columns, self.features)
         fills.apply(columns, range(len(self.features)))
-        if has_rivals:
-            matches = matches.with_columns(spectrum=spectrum_numbers(matches))
         labels = self._labels(matches)
         direction, passed = labels.best_feature(columns)
         if self.default_direction is not None:
             suggested = labels.yield_of(weighted_sum(columns, self.default_direction))
             if suggested[:2] > passed[:2]:
                 direction, passed = self.default_direction, suggested
-        leaders = matches["peptide_key"].to_numpy()
-        if has_rivals:
-            leaders = leading_peptides(matches, weighted_sum(columns, direction))
+        leaders = leading_peptides(matches, weighted_sum(columns, direction))
         table = matches.with_columns(
             *map(pl.Series, map(feature_column, self.features), columns), leader=leaders
         )
@@ -158,9 +153,7 @@ class Trainer:
 
     def worst_leak(self, sample: pl.DataFrame, scores: np.ndarray) -> int | None:
         rows = np.flatnonzero(self._labels(sample).winning(scores) > -np.inf)
-        rows = rows[
-            np.argsort(sample["spectrum_key"].to_numpy()[rows], kind="stable")
-        ]  # blind to the label
+        rows = rows[sorting_order(sample["spectrum_key"].to_numpy()[rows])]  # blind to the label
         is_decoy, peptides = (sample[name].to_numpy()[rows] for name in ("is_decoy", "peptide_key"))
         return worst_leak(
             feature_columns(sample, self.features).take(rows, axis=1),
@@ -173,7 +166,5 @@ class Trainer:
         return seeded(rows["leader"].to_numpy(), self.seed, "inner split") % 2 == 0
 
     def _labels(self, sample: pl.DataFrame) -> Labels:
-        spectra = sample["spectrum"].to_numpy() if "spectrum" in sample else None
-        return Labels(
-            sample.height - int(sample["is_decoy"].sum()), self.training.train_fdr, spectra
-        )
+        n_targets = sample.height - int(sample["is_decoy"].sum())
+        return Labels(n_targets, self.training.train_fdr, spectrum_numbers(sample))

@@ -10,14 +10,13 @@ from batchbrew.formats.psms import split_features
 from batchbrew.rescoring.competition import (
     compete,
     with_distinct_ids,
-    with_merit,
     with_spectra,
     with_ties,
 )
 from batchbrew.rescoring.decoy_tags import untagged
 from batchbrew.rescoring.entrapment import is_entrapment
 from batchbrew.rescoring.model import Model, is_training_decoy
-from batchbrew.rescoring.rollup import PROTEIN_KEYS, Level
+from batchbrew.rescoring.rollup import PEPTIDOFORMS, PROTEIN_KEYS, Level, new_places
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
@@ -38,18 +37,18 @@ def score_partition(
     n_buckets: int,
 ) -> Scored:
     matches, features = split_features(read_all(pieces))
-    matches, has_rivals = with_spectra(matches, settings.seed)
+    matches = with_spectra(matches, settings.seed)
     if model is not None:
-        matches = matches.with_columns(score=model.score(matches, features, has_rivals))
+        matches = matches.with_columns(score=model.score(matches, features))
     elif settings.lower_is_better:
         matches = matches.with_columns(-pl.col("score"))
     del features
     store.forget(pieces)
-    if has_rivals and not settings.multi_rank:
+    if not settings.multi_rank:
         matches = compete(matches)
     if model is not None and model.reset:
         matches = matches.filter(~is_training_decoy(matches, settings.seed))
-    matches = with_distinct_ids(matches).drop("scan_key", "spectrum_key", "exp_mass")
+    matches = with_distinct_ids(matches).drop("scan_key", "exp_mass", "spectrum_key", "spectrum", strict=False)
     return start_rollups(matches, store, settings, levels, n_buckets)
 
 
@@ -68,13 +67,15 @@ def start_rollups(
         # With the tag removed a target and its decoy share a key, so the better one stays.
         proteins = untagged(matches["proteins"], settings.decoy_pattern)
         matches = matches.with_columns(protein=proteins, protein_key=hash_text(proteins))
-    ranked = with_merit(matches).with_columns(only_decoys="is_decoy")
-    sent = [
-        level.send(
-            ranked.filter(pl.col("protein") != "") if level == PROTEIN_KEYS else ranked,
-            store,
-            n_buckets,
-        )
-        for level in levels
-    ]
-    return Scored(store.put(matches.drop("peptidoform_key", "protein", strict=False)), sent)
+    sent, matches = [], matches.with_columns(only_decoys="is_decoy")
+    for level in levels:
+        if level == PROTEIN_KEYS:
+            named = (matches["protein"] != "").arg_true()
+            scattered, places = level.send(matches[named], store, n_buckets)
+            places = places.gather(new_places(named.to_numpy(), matches.height))
+        else:
+            scattered, places = level.send(matches, store, n_buckets)
+        sent.append(scattered)
+        matches = matches.with_columns(places.alias(level.places))
+    spent = ("peptidoform_key", PEPTIDOFORMS.places, "only_decoys", "protein", "protein_key")
+    return Scored(store.put(matches.drop(spent, strict=False)), sent)

@@ -52,11 +52,26 @@ def hash_repetitive_text(text: pl.Series) -> np.ndarray:
     return np.repeat(hash_text(stretches["value"]), stretches["len"].to_numpy())
 
 
-def _hash_block(text: pl.Series) -> np.ndarray:
+def hash_letters(text: pl.Series) -> np.ndarray:
+    """Equal for texts with the same letters in any order. None may be empty."""
+    worth = mix(np.arange(1, 257, dtype=np.uint64))
+    hashes = np.empty(len(text), np.uint64)
+    for start in range(0, len(text), _BLOCK_ROWS):
+        data, starts, _ = _joined(text.slice(start, _BLOCK_ROWS))
+        letters = worth[np.frombuffer(data, np.uint8)]
+        hashes[start : start + _BLOCK_ROWS] = np.add.reduceat(letters, starts)
+    return hashes
+
+
+def _joined(text: pl.Series) -> tuple[bytes, np.ndarray, np.ndarray]:
     lengths = text.str.len_bytes().to_numpy().astype(np.int64)
-    data = text.str.join("").cast(pl.Binary).item() + bytes(8)
+    return text.str.join("").cast(pl.Binary).item(), np.cumsum(lengths) - lengths, lengths
+
+
+def _hash_block(text: pl.Series) -> np.ndarray:
+    data, starts, lengths = _joined(text)
+    data += bytes(8)
     word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    starts = np.cumsum(lengths) - lengths
     hashes = combine(lengths.view(np.uint64), word_at[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
     done = 8
     rows = np.flatnonzero(lengths > done)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchbrew.stats.segments import segment_lengths, segment_starts
+from batchbrew.stats.grouping import Grouping, falling_keys
 
 
 class ScoreCounts(NamedTuple):
@@ -28,18 +28,9 @@ class Cut(NamedTuple):
 
 def count_scores(scores: np.ndarray, targets: np.ndarray, decoys: np.ndarray) -> ScoreCounts:
     """Add up rows of equal score. `targets` and `decoys` are flags or earlier counts."""
-    order = np.argsort(scores)[::-1]
-    ordered = scores[order]
-    starts = segment_starts(ordered)
-    place = np.empty(len(scores), np.int32)
-    place[order] = np.repeat(
-        np.arange(len(starts), dtype=np.int32), segment_lengths(starts, len(scores))
-    )
+    equal = Grouping.of(falling_keys(scores))
     return ScoreCounts(
-        ordered[starts],
-        np.add.reduceat(targets[order], starts, dtype=np.int64),
-        np.add.reduceat(decoys[order], starts, dtype=np.int64),
-        place,
+        scores[equal.firsts], equal.totals(targets), equal.totals(decoys), equal.numbers
     )
 
 

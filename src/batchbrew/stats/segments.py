@@ -27,3 +27,8 @@ def rows_by_value(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     ordered = values[order]
     starts = segment_starts(ordered)
     return zip(ordered[starts].tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges with these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
