@@ -75,7 +75,7 @@ def test_svm_finds_the_optimum_of_linear_svc(separation, costs, collinear):
         )
 
     for start in (None, np.full(7, 3.0)):
-        weights = fit_svm(features, signs, row_costs, start)
+        weights = fit_svm(features.T, signs, row_costs, start)
         assert objective(weights) == pytest.approx(objective(expected), rel=1e-5)
         assert weights == pytest.approx(expected, abs=5e-3)
 
@@ -83,7 +83,7 @@ def test_svm_finds_the_optimum_of_linear_svc(separation, costs, collinear):
 def test_lda_points_where_scikit_learn_does():
     features, is_positive = classes(2, 2)
     expected = LinearDiscriminantAnalysis().fit(features[:, :-1], is_positive).coef_[0]
-    assert fit_lda(features, is_positive)[:-1] == pytest.approx(expected, rel=0.01, abs=0.01)
+    assert fit_lda(features.T, is_positive)[:-1] == pytest.approx(expected, rel=0.01, abs=0.01)
 
 
 def naive_hash(text):

@@ -79,7 +79,7 @@ def calibrate(
     candidates = Candidates.of(table, labels, truth)
     named = named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
     with start_job(
-        options, candidates.sources, FILES, (settings, features, named, candidates.truth)
+        options, candidates.sources, FILES, lambda: (settings, features, named, candidates.truth)
     ) as job:
         fitted, summary = fit(
             job.engine, candidates, settings, _names(features or ()) or None, named

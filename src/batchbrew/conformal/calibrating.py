@@ -9,24 +9,25 @@ import polars as pl
 
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
-from batchbrew.conformal.groups import find_groups
+from batchbrew.conformal.groups import Groups, find_groups
 from batchbrew.conformal.lists import Lists, Partition, adjacent_lists, load
 from batchbrew.conformal.reading import Candidates, keep
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import COMPUTED_VARIABLES, FEWEST_TO_TUNE, Settings
+from batchbrew.conformal.survey import Survey, surveyed
 from batchbrew.conformal.thresholds import TOO_FEW, TRUTH_MISSING, group_threshold
 from batchbrew.conformal.tuning import tune
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store, read_all
 from batchbrew.errors import require
 from batchbrew.formats.candidates import PROBABILITY, CandidateColumns, evidence_column
+from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.quantiles import fewest_scores
 
 _TUNING_SHARE = 0.25
 _MOST_TUNING_MOLECULES = 2500
 _MOST_TUNING_CANDIDATES = 500_000
-_LONGEST_LIST_OF_POSITIONS = 20_000
 _FEWEST_FOR_QVALUES = 100
 _SPECTRA_FOR_REPORTING_GROUPS = 5000
 
@@ -44,70 +45,64 @@ def fit(
         not (is_probability and (settings.lower_is_better or settings.temperature)),
         "Probabilities are taken as they are: lower_is_better and temperature apply to scores.",
     )
-    surveys, ids = zip(
-        *engine.map("Surveying", _survey, partitions, settings=settings), strict=True
-    )
-    survey = pl.concat(surveys)
-    n_unknown, survey = int((~survey["has_truth"]).sum()), survey.filter("has_truth")
-    _check_truth(survey, settings.alpha)
-    # Identifiers such as 1, 2, 3 in every list say nothing about which spectra share a molecule.
-    ids_are_positions = bool(
-        len(np.unique(np.concatenate(ids))) <= survey["length"].to_numpy().max()
-    )
-    n_molecules = survey["named" if ids_are_positions else "molecule"].n_unique()
-
-    fits_weights = not is_probability and settings.temperature is None
-    fits_scorer = fits_weights or settings.nonconformity == "raps"
-    share = 0.0
-    if n_molecules >= FEWEST_TO_TUNE and (fits_scorer or settings.method == "cluster"):
-        by_candidates = max(
-            _MOST_TUNING_CANDIDATES / int(survey["length"].sum()), FEWEST_TO_TUNE / n_molecules
-        )
-        share = min(_TUNING_SHARE, _MOST_TUNING_MOLECULES / n_molecules, by_candidates)
-    shared = {"settings": settings, "ids_are_positions": ids_are_positions}
+    survey = surveyed(engine, partitions, settings)
+    share = _tuning_share(survey, settings, is_probability)
+    shared = {"settings": settings, "ids_are_positions": survey.ids_are_positions}
     scorer = Scorer(settings.nonconformity, settings.randomized, settings.seed)
-    if fits_scorer or not is_probability:
-        drawn = engine.map(
-            "Tuning",
-            _draw,
-            partitions,
-            share=share or min(FEWEST_TO_TUNE / n_molecules, 1),
-            **shared,
-        )
-        (scorer,) = engine.map(
-            "Tuning",
-            _tune,
-            [drawn],
-            settings=settings,
-            is_probability=is_probability,
-            may_use_truth=share > 0,
-        )
+    if not is_probability or settings.nonconformity == "raps":
+        drawn_share = share or min(FEWEST_TO_TUNE / survey.n_molecules, 1)
+        drawn = engine.map("Tuning", _draw, partitions, share=drawn_share, **shared)
+        facts = {"is_probability": is_probability, "may_use_truth": share > 0}
+        (scorer,) = engine.map("Tuning", _tune, [drawn], settings=settings, **facts)
 
-    spectra = pl.concat(engine.map("Scoring", _describe, partitions, scorer=scorer, **shared))
-    spectra = spectra[np.argsort(seeded(spectra["key"].to_numpy(), settings.seed, "order"))]
-    is_tuning = uniform(spectra["molecule"].to_numpy(), settings.seed, "tuning") < share
-    tuning, spectra = spectra.filter(is_tuning), spectra.filter(~is_tuning)
-    smallest = max(
-        settings.group_size, fewest_scores(settings.alpha, settings.coverage_probability)
+    described = engine.map("Scoring", _describe, partitions, scorer=scorer, share=share, **shared)
+    tuning, spectra = (
+        _in_hash_order(parts, settings.seed) for parts in zip(*described, strict=True)
     )
-    is_clustered = settings.method == "cluster"
-    members = spectra if is_clustered else spectra.head(_SPECTRA_FOR_REPORTING_GROUPS)
-    groups = find_groups(
-        settings.condition_on,
-        tuning if share else members,
-        members,
-        smallest if n_molecules >= FEWEST_TO_TUNE else np.inf,
-        settings.seed,
-    )
+    groups = _groups(tuning, spectra, settings, survey.n_molecules)
     clusters = [spectra]
-    if is_clustered:
+    if settings.method == "cluster":
         spectra = spectra.with_columns(group=groups.assign(spectra))
-        clusters = [spectra.filter(group=group) for group in range(len(groups.centres))]
+        members = spectra["group", "molecule", "score"]
+        clusters = [members.filter(group=group) for group in range(len(groups.centres))]
     thresholds = tuple(engine.map("Thresholds", group_threshold, clusters, settings=settings))
-    fitted = Fitted(settings, evidence, scorer, groups, thresholds, ids_are_positions, spectra)
-    return fitted, _summary(
-        fitted, tuning.height, _notes(fitted, n_unknown, fits_weights and not share)
+    fitted = Fitted(
+        settings, evidence, scorer, groups, thresholds, survey.ids_are_positions, spectra
     )
+    n_molecules = (
+        thresholds[0].n_molecules if len(clusters) == 1 else spectra["molecule"].n_unique()
+    )
+    is_untuned = not (is_probability or settings.temperature or share)
+    notes = _notes(fitted, n_molecules, survey.n_unknown, is_untuned)
+    return fitted, _summary(fitted, n_molecules, tuning.height, notes)
+
+
+def _tuning_share(survey: Survey, settings: Settings, is_probability: bool) -> float:
+    """The share of molecules that tune, and so set no threshold."""
+    fits_weights = not is_probability and settings.temperature is None
+    has_use = fits_weights or settings.nonconformity == "raps" or settings.method == "cluster"
+    if not has_use or survey.n_molecules < FEWEST_TO_TUNE:
+        return 0.0
+    by_candidates = max(
+        _MOST_TUNING_CANDIDATES / survey.n_candidates, FEWEST_TO_TUNE / survey.n_molecules
+    )
+    return min(_TUNING_SHARE, _MOST_TUNING_MOLECULES / survey.n_molecules, by_candidates)
+
+
+def _in_hash_order(parts: Sequence[pl.DataFrame], seed: int) -> pl.DataFrame:
+    spectra = pl.concat(parts, rechunk=True)
+    return spectra[sorting_order(seeded(spectra["key"].to_numpy(), seed, "order"))]
+
+
+def _groups(
+    tuning: pl.DataFrame, spectra: pl.DataFrame, settings: Settings, n_molecules: int
+) -> Groups:
+    fewest = fewest_scores(settings.alpha, settings.coverage_probability)
+    smallest = max(settings.group_size, fewest) if n_molecules >= FEWEST_TO_TUNE else np.inf
+    if settings.method != "cluster":
+        spectra = spectra.head(_SPECTRA_FOR_REPORTING_GROUPS)
+    drawn_from = tuning if tuning.height else spectra
+    return find_groups(settings.condition_on, drawn_from, spectra, smallest, settings.seed)
 
 
 def _partitions(
@@ -119,8 +114,7 @@ def _partitions(
 ) -> tuple[Sequence[Partition], tuple[str, ...]]:
     if candidates.is_array:
         require(candidates.labels is not None, "To calibrate on an array, give its labels.")
-        check_array_variables(settings)
-        return candidates.array_parts(engine, salt=1), (PROBABILITY,)
+        return candidates.array_parts(engine, settings, salt=1), (PROBABILITY,)
     variables = dict.fromkeys(
         name for name in settings.condition_on if name not in COMPUTED_VARIABLES
     )
@@ -132,59 +126,11 @@ def _partitions(
     return partitions, tuple(layout.evidence)
 
 
-def check_array_variables(settings: Settings) -> None:
-    require(
-        set(settings.condition_on) <= {"confidence", "n_candidates"},
-        "An array has only confidence and n_candidates to condition on. Give a table.",
-    )
-
-
-def _load(partition: Partition, settings: Settings) -> Lists:
-    return load(partition, -1 if settings.lower_is_better else 1)
-
-
-def _survey(
-    partition: Partition, store: Store, settings: Settings
-) -> tuple[pl.DataFrame, np.ndarray]:
-    lists = _load(partition, settings)
-    survey = {
-        "length": lists.lengths,
-        "has_truth": lists.has_truth,
-        "is_listed": np.bincount(lists.spectra_of(lists.correct_cells), minlength=len(lists.keys))
-        > 0,
-        "molecule": molecule_keys(lists, False),
-        "named": molecule_keys(lists, True),
-    }
-    ids: Any = (
-        []
-        if lists.table is None
-        else lists.table["candidate_key"].unique().head(_LONGEST_LIST_OF_POSITIONS)
-    )
-    return pl.DataFrame(survey), np.array(ids, np.uint64)
-
-
-def _check_truth(survey: pl.DataFrame, alpha: float) -> None:
-    require(
-        survey.height,
-        "No spectrum has a known truth: is_correct is empty, or the truth file names other "
-        "spectra.",
-    )
-    missing = int((~survey["is_listed"]).sum()) / survey.height
-    require(
-        missing <= alpha,
-        f"The truth is missing from {missing:.1%} of the {survey.height:,} lists (no row has "
-        f"is_correct), so coverage cannot exceed {1 - missing:.1%}. Raise alpha above "
-        f"{missing:.3f}, "
-        "or widen the candidate search. Where the truth is not known, leave is_correct empty.",
-    )
-
-
 def _draw(
     partition: Partition, store: Store, settings: Settings, ids_are_positions: bool, share: float
 ) -> Piece:
-    lists = _load(partition, settings)
-    is_drawn = uniform(molecule_keys(lists, ids_are_positions), settings.seed, "tuning") < share
-    is_drawn &= lists.has_truth
+    lists = load(partition, settings.sign)
+    is_drawn = _is_tuning(lists, molecule_keys(lists, ids_are_positions), share, settings.seed)
     is_correct = np.zeros(lists.lengths.sum(), bool)
     is_correct[lists.correct_cells] = True
     cells = np.flatnonzero(np.repeat(is_drawn, lists.lengths))
@@ -214,20 +160,29 @@ def _tune(
 
 
 def _describe(
-    partition: Partition, store: Store, scorer: Scorer, settings: Settings, ids_are_positions: bool
-) -> pl.DataFrame:
-    lists = _load(partition, settings)
-    spectra = Described(lists, scorer, settings.condition_on, with_scores=True).spectra
-    return (
-        spectra.with_columns(molecule=molecule_keys(lists, ids_are_positions))
-        .filter("has_truth")
-        .drop("has_truth")
-    )
+    partition: Partition,
+    store: Store,
+    scorer: Scorer,
+    share: float,
+    settings: Settings,
+    ids_are_positions: bool,
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The spectra with known truth: those that tune, and the others."""
+    lists = load(partition, settings.sign)
+    described = Described(lists, scorer, settings.condition_on)
+    molecules = molecule_keys(lists, ids_are_positions)
+    spectra = described.spectra.drop("has_truth")
+    spectra = spectra.with_columns(score=described.true_scores(), molecule=molecules)
+    is_tuning = _is_tuning(lists, molecules, share, settings.seed)
+    return spectra.filter(is_tuning), spectra.filter(lists.has_truth & ~is_tuning)
 
 
-def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
+def _is_tuning(lists: Lists, molecules: np.ndarray, share: float, seed: int) -> np.ndarray:
+    return lists.has_truth & (uniform(molecules, seed, "tuning") < share if share else False)
+
+
+def _notes(fitted: Fitted, n_molecules: int, n_unknown: int, is_untuned: bool) -> list[str]:
     settings, notes = fitted.settings, []
-    n_molecules = fitted.spectra["molecule"].n_unique()
     flags = [threshold.flag for threshold in fitted.thresholds]
     if n_unknown:
         notes.append(f"{n_unknown:,} spectra have no known truth, and take no part.")
@@ -235,8 +190,7 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
         needed = fewest_scores(settings.alpha, settings.coverage_probability)
         notes.append(
             f"Every list will be returned whole: alpha {settings.alpha:g} needs calibration "
-            "spectra "
-            f"of at least {needed} molecules, and there are {n_molecules}."
+            f"spectra of at least {needed} molecules, and there are {n_molecules}."
         )
     if TRUTH_MISSING in flags:
         notes.append(
@@ -248,13 +202,8 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
             f"With under {FEWEST_TO_TUNE} molecules nothing is fitted: the temperature is the "
             "spread of the scores."
         )
-    weights = fitted.scorer.weights
-    if (
-        weights
-        and len(weights) == 1
-        and (weights[0] < 0) != settings.lower_is_better
-        and weights[0]
-    ):
+    weights = fitted.scorer.weights or ()
+    if len(weights) == 1 and weights[0] * settings.sign < 0:
         notes.append(
             f"{'Lower' if weights[0] < 0 else 'Higher'} scores proved better, and are ranked so."
         )
@@ -266,12 +215,12 @@ def _notes(fitted: Fitted, n_unknown: int, is_untuned: bool) -> list[str]:
     return notes
 
 
-def _summary(fitted: Fitted, n_tuning: int, notes: list[str]) -> dict[str, Any]:
+def _summary(fitted: Fitted, n_molecules: int, n_tuning: int, notes: list[str]) -> dict[str, Any]:
     weights = fitted.scorer.weights
     return {
         "job": "calibrate",
         "n_spectra": fitted.spectra.height,
-        "n_molecules": fitted.spectra["molecule"].n_unique(),
+        "n_molecules": n_molecules,
         "n_tuning_spectra": n_tuning,
         "top_1": fitted.spectra["top_correct"].mean(),
         "weights": weights and dict(zip(fitted.evidence, weights, strict=True)),

@@ -8,9 +8,8 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal import predicting
-from batchbrew.conformal.describe import Described
+from batchbrew.conformal.cutting import Kept
 from batchbrew.conformal.fitted import FILES, Fitted
-from batchbrew.conformal.lists import Lists
 from batchbrew.conformal.prediction import Prediction
 from batchbrew.conformal.reading import Candidates
 from batchbrew.engine.job import JobOptions, start_job
@@ -18,6 +17,8 @@ from batchbrew.errors import require
 from batchbrew.formats import documents, output
 from batchbrew.formats.frames import like
 from batchbrew.formats.paths import PathLike, as_path
+
+_OUTPUTS = ("sets", "spectra", "molecules")
 
 
 @dataclass(repr=False)
@@ -50,29 +51,27 @@ class Calibration:
             out is None or not (as_path(out) / FILES[0]).exists(),
             f"{out} holds a calibration, which the result would replace. Choose another folder.",
         )
-        recipe = (
-            (self.fitted.encode(), reweight, named, candidates.truth)
-            if candidates.sources
-            else None
-        )
-        with start_job(
-            options, candidates.sources, ("sets", "spectra", "molecules"), recipe
-        ) as job:
+        needs_sets = out is not None or not candidates.is_array
+
+        def recipe() -> object:
+            return self.fitted.encode(), reweight, named, candidates.truth
+
+        with start_job(options, candidates.sources, _OUTPUTS, recipe) as job:
             result = predicting.predict(
-                job.engine, self.fitted, candidates, reweight, named, out is not None
+                job.engine, self.fitted, candidates, reweight, named, needs_sets
             )
             tables: dict[str, Any] = job.finish(result.tables, result.summary, {})
-            if candidates.is_array:
-                spectra = tables["spectra"].collect()
-                mask = _mask(result.kept, candidates.given)
-                return Prediction(
-                    spectra, result.summary, mask, lambda: self._array_sets(result.kept)
-                )
             if not candidates.sources:
-                tables = {
-                    name: like(table, _sorted(rows.collect())) for name, rows in tables.items()
-                }
-                job.lends_work_files = False
+                tables, job.lends_work_files = {n: t.collect() for n, t in tables.items()}, False
+        if candidates.is_array:
+            return Prediction(
+                tables["spectra"],
+                result.summary,
+                _mask(result.kept, candidates.given),
+                lambda: pl.concat(part.table() for part in result.kept),
+            )
+        if not candidates.sources:
+            tables = {name: like(table, _sorted(rows)) for name, rows in tables.items()}
         return Prediction(
             tables["spectra"], result.summary, None, lambda: tables["sets"], tables["molecules"]
         )
@@ -93,15 +92,6 @@ class Calibration:
             f"{settings.method}, from {self.fitted.spectra.height:,} spectra>"
         )
 
-    def _array_sets(self, parts: Sequence[tuple[Lists, np.ndarray]]) -> pl.DataFrame:
-        scorer = self.fitted.scorer
-        return pl.concat(
-            predicting.set_table(
-                Described(lists, scorer, ()), np.add.reduceat(kept, lists.starts, dtype=int)
-            )
-            for lists, kept in parts
-        )
-
 
 def named_columns(*columns: str | None) -> Mapping[str, str]:
     roles = ("spectrum_id", "candidate_id", "is_correct", "run")
@@ -114,8 +104,8 @@ def _sorted(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _mask(parts: Sequence[tuple[Lists, np.ndarray]], values: np.ndarray) -> np.ndarray:
-    kept = np.concatenate([cells for _, cells in parts])
+def _mask(parts: Sequence[Kept], values: np.ndarray) -> np.ndarray:
+    kept = np.concatenate([part.mask for part in parts])
     if kept.size == values.size:
         return kept.reshape(values.shape)
     mask = ~np.isnan(values)

@@ -1,12 +1,12 @@
 """One row per spectrum: its top candidate, its variables and, where known, how its truth fares."""
 
 from collections.abc import Collection
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.lists import Block, Lists
+from batchbrew.conformal.lists import Block, Lists, row_counts
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.formats import structures
 from batchbrew.formats.candidates import variable_column
@@ -14,78 +14,82 @@ from batchbrew.stats.hashing import combine, hash_text, seeded
 
 
 class Described:
-    def __init__(
-        self, lists: Lists, scorer: Scorer, variables: Collection[str], with_scores: bool = False
-    ) -> None:
-        self.lists = lists
-        n_lists = len(lists.keys)
+    def __init__(self, lists: Lists, scorer: Scorer, variables: Collection[str]) -> None:
+        self.lists, self._scorer = lists, scorer
         self.blocks = [(block, scorer.probabilities(lists, block)) for block in lists.blocks()]
-        self.top_cells = np.zeros(n_lists, int)
-        self.confidence, true_scores = np.empty((2, n_lists))
-        self.true_probability = np.full(n_lists, np.nan)
-        owners = lists.spectra_of(lists.correct_cells)
-        one_each = np.zeros(n_lists, int) - 1
-        one_each[owners] = lists.correct_cells
-        is_correct = None
-        if len(owners) > np.count_nonzero(one_each >= 0):
-            is_correct = np.zeros(len(lists.evidence[0]), bool)
-            is_correct[lists.correct_cells] = True
+        self.top_cells, self.confidence = np.empty(len(lists.keys), int), np.empty(len(lists.keys))
         for block, probabilities in self.blocks:
-            rows, spectra = np.arange(len(block.spectra)), block.spectra
-            top = self._top_columns(block, probabilities, scorer.seed)
-            self.top_cells[spectra] = block.starts + top
-            self.confidence[spectra] = probabilities[rows, top]
-            truth = self.true_probability[spectra]
-            if len(owners):
-                if is_correct is None:
-                    best = probabilities[rows, np.maximum(one_each[spectra] - block.starts, 0)]
-                else:  # a set covers if it holds any correct candidate, so the best one counts
-                    best = probabilities.max(axis=1, where=block.matrix(is_correct), initial=0)
-                truth = self.true_probability[spectra] = np.where(
-                    one_each[spectra] >= 0, best, np.nan
-                )
-            if with_scores:
-                true_scores[spectra] = scorer.scores_of(probabilities, truth, lists.keys[spectra])
+            top, self.confidence[block.rows] = self._top_columns(block, probabilities)
+            self.top_cells[block.rows] = block.starts + top
+        top_correct = np.zeros(len(lists.keys), bool)
+        owners = lists.correct_spectra
+        top_correct[owners[self.top_cells[owners] == lists.correct_cells]] = True
         columns = {
             "key": lists.keys,
             "has_truth": lists.has_truth,
-            "top_correct": self.top_cells == one_each
-            if is_correct is None
-            else is_correct[self.top_cells],
+            "top_correct": top_correct,
             variable_column("confidence"): self.confidence,
             variable_column("n_candidates"): lists.lengths.astype(float),
         }
-        self.spectra = pl.DataFrame(columns | ({"score": true_scores} if with_scores else {}))
+        self.spectra = pl.DataFrame(columns)
         if lists.table is not None:
             given = lists.table.select(pl.selectors.starts_with(variable_column("")))
-            self.spectra = self.spectra.with_columns(
-                column.gather(self.top_cells) for column in given
-            )
+            added = [column.gather(self.top_cells) for column in given]
             if "similarity" in variables:
-                self.spectra = self.spectra.with_columns(
-                    _similarities(lists.table["smiles"], lists)
-                )
+                added.append(_similarities(lists.table["smiles"], lists))
+            self.spectra = self.spectra.with_columns(added)
 
-    def _top_columns(self, block: Block, probabilities: np.ndarray, seed: int) -> np.ndarray:
-        """Among tied candidates a hash chooses, because the truth is often listed first."""
+    @cached_property
+    def true_probability(self) -> np.ndarray:
+        """NaN where no truth is listed. Any correct candidate covers, so the best one counts."""
+        lists = self.lists
+        best = np.full(len(lists.keys), np.nan)
+        np.fmax.at(best, lists.correct_spectra, self.probabilities_at(lists.correct_cells))
+        return best
+
+    def probabilities_at(self, cells: np.ndarray) -> np.ndarray:
+        return self._flat[cells].astype(float, copy=False)
+
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        if self._scorer.weights is None:
+            return self.lists.evidence[0]
+        flat = np.empty(len(self.lists.evidence[0]))
+        for block, probabilities in self.blocks:
+            flat[block.cells] = probabilities.ravel()
+        return flat
+
+    def true_scores(self) -> np.ndarray:
+        scores, keys = np.empty(len(self.lists.keys)), self.lists.keys
+        for block, probabilities in self.blocks:
+            truth = self.true_probability[block.rows]
+            scores[block.rows] = self._scorer.scores_of(probabilities, truth, keys[block.rows])
+        return scores
+
+    def _top_columns(
+        self, block: Block, probabilities: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """And their probabilities. A hash decides ties, because the truth is often listed first."""
         top = probabilities.argmax(axis=1)
-        is_top = probabilities == probabilities[np.arange(len(top)), top][:, None]
+        highest = probabilities.take(np.arange(0, probabilities.size, block.width) + top)
+        is_top = probabilities == highest[:, None]
         if np.count_nonzero(is_top) > len(top):
             rows, columns = np.nonzero(is_top)
-            candidates = self.lists.candidate_keys(block.starts[rows] + columns)
-            draws = np.zeros(is_top.shape, np.uint64)
-            draws[rows, columns] = (
-                seeded(combine(self.lists.keys[block.spectra[rows]], candidates), seed, "top") | 1
+            spectra = block.spectra[rows]
+            candidates = self.lists.candidate_keys(block.starts[rows] + columns, spectra)
+            pairs, draws = (
+                combine(self.lists.keys[spectra], candidates),
+                np.zeros_like(is_top, "u8"),
             )
+            draws[rows, columns] = seeded(pairs, self._scorer.seed, "top") | 1
             top = draws.argmax(axis=1)
-        return top
+        return top, highest
 
     def rank_truths(self) -> np.ndarray:
         """The rank of each true candidate, at the end of its ties. 0 if it is not listed."""
         ranks = np.zeros(len(self.lists.keys), int)
         for block, probabilities in self.blocks:
-            truth = self.true_probability[block.spectra, None]
-            ranks[block.spectra] = np.count_nonzero(probabilities >= truth, axis=1)
+            ranks[block.rows] = row_counts(probabilities >= self.true_probability[block.rows, None])
         return ranks
 
 
@@ -95,9 +99,9 @@ def molecule_keys(lists: Lists, ids_are_positions: bool) -> np.ndarray:
     if lists.table is None:
         return molecules
     if not ids_are_positions:
-        owners = lists.spectra_of(lists.correct_cells)
+        owners = lists.correct_spectra
         molecules[owners] = np.iinfo(np.uint64).max
-        np.minimum.at(molecules, owners, lists.candidate_keys(lists.correct_cells))
+        np.minimum.at(molecules, owners, lists.candidate_keys(lists.correct_cells, owners))
     if "molecule" in lists.table.columns:
         names = lists.table["molecule"]
         keys = np.where(names.is_null().to_numpy(), 0, hash_text(names))

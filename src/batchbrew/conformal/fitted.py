@@ -39,7 +39,7 @@ class Fitted:
             "thresholds": list(map(asdict, self.thresholds)),
             "ids_are_positions": self.ids_are_positions,
         }
-        self.spectra.write_parquet(table := BytesIO())
+        self.spectra.write_parquet(table := BytesIO(), compression="lz4")
         document = documents.stamped("calibration", FORMAT_VERSION, content)
         return {DOCUMENT: documents.encode(document, None), SPECTRA: table.getvalue()}
 

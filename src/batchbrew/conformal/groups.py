@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.formats.candidates import variable_column
+from batchbrew.stats.grouping import places_among
 from batchbrew.stats.hashing import uniform
 
 _MOST_GROUPS = 10
@@ -49,10 +50,8 @@ class Axis:
                 places.fill_null(-1).to_numpy()[:, None] == np.arange(len(self.categories))
             ).astype(float)
         numbers = np.nan_to_num(values.cast(pl.Float64).to_numpy(), nan=-np.inf)
-        order = np.argsort(numbers)  # sorted queries are several times faster
-        low, high = (np.searchsorted(self.reference, numbers[order], s) for s in ("left", "right"))
-        ranks = np.empty(len(numbers))
-        ranks[order] = low + (0.5 if within_ties is None else within_ties[order]) * (high - low)
+        low, high = places_among(self.reference, numbers)
+        ranks = low + (0.5 if within_ties is None else within_ties) * (high - low)
         return ranks[:, None] / max(len(self.reference), 1)
 
 

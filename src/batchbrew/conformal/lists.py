@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import polars as pl
@@ -25,14 +25,26 @@ class Block:
     width: int
 
     @cached_property
+    def rows(self) -> np.ndarray | slice:
+        """`spectra`, as a slice if they follow each other."""
+        first, end = self.spectra[0], self.spectra[-1] + 1
+        return slice(first, end) if end - first == len(self.spectra) else self.spectra
+
+    @cached_property
     def cells(self) -> np.ndarray | slice:
-        first, end = self.starts[0], self.starts[-1] + self.width
-        if end - first == len(self.starts) * self.width:
-            return slice(first, end)
+        if isinstance(self.rows, slice):
+            return slice(self.starts[0], self.starts[-1] + self.width)
         return (self.starts[:, None] + np.arange(self.width)).ravel()
 
     def matrix(self, values: np.ndarray) -> np.ndarray:
         return values[self.cells].reshape(-1, self.width)
+
+
+def row_counts(flags: np.ndarray) -> np.ndarray:
+    """NumPy's own sum along rows is slow for narrow ones, and for booleans."""
+    if flags.shape[1] <= 8:
+        return reduce(np.add, flags.view(np.uint8).T)
+    return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1)
 
 
 @dataclass
@@ -60,24 +72,30 @@ class Lists:
                 some = spectra[first : first + step]
                 yield Block(some, self.starts[some], width)
 
-    def spectra_of(self, cells: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.starts, cells, side="right") - 1
+    @cached_property
+    def correct_spectra(self) -> np.ndarray:
+        """For each of `correct_cells`, its list."""
+        if len(self.correct_cells) == len(self.keys):
+            places = self.correct_cells - self.starts
+            if ((places >= 0) & (places < self.lengths)).all():
+                return np.arange(len(self.keys))
+        return np.searchsorted(self.starts, self.correct_cells, side="right") - 1
 
-    def candidate_keys(self, cells: np.ndarray) -> np.ndarray:
+    def candidate_keys(self, cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
         if self.table is not None and "candidate_key" in self.table:
             return self.table["candidate_key"].to_numpy()[cells]
-        return self.column_of(cells).astype(np.uint64)
+        return self._columns_of(cells, spectra).astype(np.uint64)
 
-    def column_of(self, cells: np.ndarray) -> np.ndarray:
-        if self.columns is not None:
-            return self.columns[cells]
-        return cells - self.starts[self.spectra_of(cells)]
-
-    def identifiers(self, cells: np.ndarray) -> pl.DataFrame:
+    def identifiers(self, cells: np.ndarray, spectra: np.ndarray) -> pl.DataFrame:
         if self.table is None:
-            spectra = self.spectra_of(cells) + self.first_row
-            return pl.DataFrame({"spectrum_id": spectra, "candidate_id": self.column_of(cells)})
-        return self.table.select(pl.col("^run$"), "spectrum_id", "candidate_id")[cells]
+            columns = self._columns_of(cells, spectra)
+            return pl.DataFrame({"spectrum_id": spectra + self.first_row, "candidate_id": columns})
+        return self.table[[n for n in ("run", "spectrum_id", "candidate_id") if n in self.table]][
+            cells
+        ]
+
+    def _columns_of(self, cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
+        return cells - self.starts[spectra] if self.columns is None else self.columns[cells]
 
 
 Partition = Lists | pl.DataFrame | Sequence[Piece]

@@ -5,24 +5,26 @@ from collections.abc import Sequence
 import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, read_all
+from batchbrew.stats.grouping import Grouping, best_rows
 from batchbrew.stats.hashing import hash_text
+
+_BEST = ("run", "spectrum_id", "confidence", "qvalue")
 
 
 def send(spectra: pl.DataFrame, store: Store, n_buckets: int) -> Scattered:
-    rows = spectra.select("top_candidate", pl.col("^run$"), "spectrum_id", "confidence", "qvalue")
-    return store.scatter(rows, hash_text(rows["top_candidate"]) % n_buckets, n_buckets)
+    keys = hash_text(spectra["top_candidate"])
+    rows = spectra[["key", "top_candidate", *(name for name in _BEST if name in spectra)]]
+    return store.shuffle(rows.with_columns(candidate_key=keys), keys, n_buckets)
 
 
 def finish(inbox: Sequence[Piece], store: Store) -> TablePart:
-    rows = read_all(inbox)
-    runs = {"runs": pl.col("run").cast(pl.String).unique().sort()} if "run" in rows else {}
-    names = [name for name in ("run", "spectrum_id") if name in rows]
-    best_first = (
-        rows.lazy().sort(-pl.col("confidence"), *names).rename({"top_candidate": "candidate_id"})
-    )
-    best = pl.col(*names, "confidence", "qvalue").first().name.prefix("best_")
-    return store.emit(
-        best_first.group_by("candidate_id")
-        .agg(best, n_spectra=pl.len().cast(pl.Int64), **runs)
-        .collect()
-    )
+    rows = read_all(inbox).rechunk()
+    molecules = Grouping.of(rows["candidate_key"].to_numpy())
+    best = best_rows(molecules.numbers, rows["confidence"].to_numpy(), rows["key"].to_numpy() >> 32)
+    names = {"top_candidate": "candidate_id"} | {n: f"best_{n}" for n in _BEST if n in rows}
+    table = rows[list(names)][best].rename(names).with_columns(n_spectra=molecules.totals())
+    if "run" in rows:
+        pairs = rows.lazy().select(pl.col("run").cast(pl.String), number=molecules.numbers).unique()
+        runs = pairs.group_by("number").agg(runs=pl.col("run").sort()).sort("number").collect()
+        table = table.with_columns(runs["runs"])
+    return store.emit(table)

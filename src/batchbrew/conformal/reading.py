@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.lists import Lists, array_lists
+from batchbrew.conformal.settings import Settings
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.partitions import frame_tasks, reading_tasks
@@ -62,7 +63,11 @@ class Candidates:
     def is_array(self) -> bool:
         return isinstance(self.given, np.ndarray)
 
-    def array_parts(self, engine: Engine, salt: int) -> list[Lists]:
+    def array_parts(self, engine: Engine, settings: Settings, salt: int) -> list[Lists]:
+        require(
+            set(settings.condition_on) <= {"confidence", "n_candidates"},
+            "An array has only confidence and n_candidates to condition on. Give a table.",
+        )
         n_parts = max(engine.buckets_for(self.given.nbytes), engine.workers)
         step = -(-len(self.given) // n_parts)
         labels = self.labels
@@ -138,7 +143,7 @@ def _checked_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     require(
         labels.shape == shape[:1]
         and labels.dtype.kind in "iuf"
-        and np.isin(labels, np.arange(-1, shape[1])).all(),
+        and ((labels >= -1) & (labels < shape[1]) & (labels == labels.round())).all(),
         f"labels must give each of the {shape[0]} rows its true column, from 0 to {shape[1] - 1}, "
         "or -1 if the truth is not listed.",
     )
@@ -225,7 +230,7 @@ def _parse(
 
 def _split(piece: Piece, store: Store, n_buckets: int) -> Scattered:
     frame = piece.read()
-    return store.scatter(frame, frame["spectrum_key"].to_numpy() % n_buckets, n_buckets)
+    return store.shuffle(frame, frame["spectrum_key"].to_numpy(), n_buckets)
 
 
 def keep(rows: pl.DataFrame | Sequence[Piece], store: Store) -> list[Piece]:

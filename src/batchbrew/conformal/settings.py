@@ -53,3 +53,8 @@ class Settings:
     def group_size(self) -> int:
         """The fewest molecules in a cluster: enough for ten misses."""
         return math.ceil(10 / self.alpha)
+
+    @property
+    def sign(self) -> int:
+        """Of the first piece of evidence."""
+        return -1 if self.lower_is_better else 1

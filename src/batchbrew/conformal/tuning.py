@@ -31,7 +31,7 @@ def tune(lists: Lists, settings: Settings, is_probability: bool, may_use_truth: 
 
 def _weights(lists: Lists, settings: Settings, may_use_truth: bool) -> np.ndarray:
     signs = np.ones(len(lists.evidence))
-    signs[0] = -1 if settings.lower_is_better else 1
+    signs[0] = settings.sign
     if settings.temperature is not None:
         return signs / settings.temperature
     features = np.column_stack(lists.evidence)
@@ -41,7 +41,7 @@ def _weights(lists: Lists, settings: Settings, may_use_truth: bool) -> np.ndarra
     spread[spread <= 1e-12 * np.abs(means).max(axis=0)] = np.inf  # constant within every list
     if not (may_use_truth and len(lists.correct_cells)):
         return signs / spread
-    owners = lists.spectra_of(lists.correct_cells)
+    owners = lists.correct_spectra
     n_correct = np.bincount(owners, minlength=len(lists.keys))
     targets = np.zeros(len(features))
     targets[lists.correct_cells] = 1 / n_correct[owners]

@@ -35,7 +35,7 @@ def outer_rows(frame: pl.LazyFrame, inner: slice) -> pl.DataFrame:
 
 
 def send_keys(seen: pl.DataFrame, store: Store, n_buckets: int) -> Scattered:
-    return store.scatter(seen, seen["key"].to_numpy() % n_buckets, n_buckets)
+    return store.shuffle(seen, seen["key"].to_numpy(), n_buckets)
 
 
 def were_whole(engine: Engine, sent: Sequence[Scattered | None]) -> bool:

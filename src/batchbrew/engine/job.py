@@ -80,12 +80,12 @@ def start_job(
     options: JobOptions,
     sources: Sequence[Source],
     outputs: Collection[str],
-    recipe: object = None,
+    recipe: Callable[[], object] | None = None,
     other_bytes: int = 0,
 ) -> Iterator[Job]:
     """`outputs` names the tables and documents that the job writes.
 
-    The repr of `recipe` must hold all else that decides the result. Without one, nothing resumes.
+    The repr of `recipe()` must hold all else that decides the result. Without it, nothing resumes.
     `other_bytes` is the size of what the job reads besides its sources.
     """
     for name in options.keys() - JobOptions.__annotations__.keys():
@@ -127,7 +127,11 @@ def start_job(
 
 @contextmanager
 def _engine(
-    options: JobOptions, sources: Sequence[Source], store: Store, recipe: object, other_bytes: int
+    options: JobOptions,
+    sources: Sequence[Source],
+    store: Store,
+    recipe: Callable[[], object] | None,
+    other_bytes: int,
 ) -> Iterator[Engine]:
     n_partitions, workers = options.get("n_partitions"), options.get("n_jobs")
     require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
@@ -157,7 +161,7 @@ def _engine(
         fits = 1.2 * sum(map(expected_bytes, sources), other_bytes) < budget.held_bytes
         records = None
         if recipe is not None and (not fits or options.get("work_dir")):
-            job = repr((__version__, sources, recipe, store.table_format, n_partitions)).encode()
+            job = repr((__version__, sources, recipe(), store.table_format, n_partitions)).encode()
             records = Records(
                 store.folder,
                 Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes),

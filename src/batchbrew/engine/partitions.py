@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Scattered, Store, frame_bytes
+from batchbrew.engine.store import Piece, Scattered, Store, bucket_of, frame_bytes
+from batchbrew.formats import text
 from batchbrew.formats.batch import Header
 from batchbrew.formats.reader import FrameSpan, bundles
 from batchbrew.formats.sources import Source, Span
@@ -69,11 +70,29 @@ def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]
     for source in sources:
         parts = 1 if source.compressed else max(round(expected_bytes(source) / size), 1)
         spans += [Span(source, part, parts) for part in range(parts)]
+    tables = [s for s in spans if s.parts > 1 and s.source.extension in ("tsv", "csv", "tab", "")]
+    divisible = {span.source for span in tables}
+    for span, is_paired in zip(
+        tables, engine.map("Looking", _has_paired_quotes, tables), strict=True
+    ):
+        if not is_paired:
+            divisible.discard(span.source)
+    spans = [replace(s, has_whole_rows=True) if s.source in divisible else s for s in spans]
 
     def weight(span: Span) -> float:
         return max(expected_bytes(span.source) / span.parts, _COST_OF_OPENING)
 
     return list(bundles(spans, weight, 0.95 * size))
+
+
+def _has_paired_quotes(span: Span, store: Store) -> bool:
+    return text.has_paired_quotes(span, 1 << 20)
+
+
+def chunk_bytes(engine: Engine, n_tasks: int) -> int:
+    """How much a reading task may gather. Too few tasks give smaller chunks, to share out."""
+    largest = engine.budget.largest_partition
+    return largest if n_tasks >= engine.workers else min(largest, _SMALLEST_SHARED_RUN)
 
 
 def frame_tasks(engine: Engine, header: Header, frame: pl.DataFrame) -> list[list[FrameSpan]]:
@@ -178,4 +197,5 @@ def _split(
     runs = np.array(sorted(routes), np.uint64)
     first, width = np.array([routes[run] for run in runs.tolist()], np.uint64).T
     run = np.searchsorted(runs, frame["run_key"].to_numpy())
-    return store.scatter(frame, first[run] + frame[key].to_numpy() % width[run], n_partitions)
+    within = bucket_of(frame[key].to_numpy(), width[run])
+    return store.scatter(frame, first[run].astype(int) + within, n_partitions)

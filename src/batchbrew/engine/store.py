@@ -79,6 +79,11 @@ class TablePart:
     piece: Piece
 
 
+def bucket_of(keys: np.ndarray, n_buckets: int | np.ndarray) -> np.ndarray:
+    """A multiplication is several times quicker than the remainder of a division."""
+    return ((keys & 0xFFFFFFFF) * n_buckets >> 32).view(np.int64)
+
+
 def by_bucket(senders: Sequence[Scattered]) -> list[list[Piece]]:
     """Turn a shuffle round: for each bucket, its piece from every sender."""
     n_buckets = len(senders[0].row_offsets) - 1 if senders else 0
@@ -118,9 +123,10 @@ class Store:
     def scatter(self, frame: pl.DataFrame, buckets: np.ndarray, n_buckets: int) -> Scattered:
         """Split by bucket number. Rows keep their order within a bucket."""
         buckets = buckets.astype(np.min_scalar_type(n_buckets))
-        offsets = np.append(0, np.cumsum(np.bincount(buckets, minlength=n_buckets)))
         if (buckets[1:] < buckets[:-1]).any():
-            frame = frame[np.argsort(buckets, kind="stable")]
+            order = np.argsort(buckets, kind="stable")
+            frame, buckets = frame.rechunk()[order], buckets[order]
+        offsets = np.searchsorted(buckets, np.arange(n_buckets + 1, dtype=buckets.dtype))
         whole = self._hold(frame)
         if whole.frame is not None:
             return Scattered(whole, offsets)
@@ -131,6 +137,10 @@ class Store:
                 data = frame.slice(first, rows).write_ipc(None).getbuffer() if rows else b""
                 sizes.append(stream.write(data))
         return Scattered(whole, offsets, np.cumsum(sizes))
+
+    def shuffle(self, frame: pl.DataFrame, keys: np.ndarray, n_buckets: int) -> Scattered:
+        """Split so that rows with equal hash keys meet in one bucket."""
+        return self.scatter(frame, bucket_of(keys, n_buckets), n_buckets)
 
     def reply(self, frame: pl.DataFrame, rows_sent: Sequence[int]) -> Scattered:
         """Split answers among the senders of their rows."""

@@ -115,7 +115,7 @@ class Batch:
         if not is_bad.any():
             return
         index = int(is_bad.arg_true()[0])
-        row, value = self.frame[ROW][index], self.frame[column][index]
+        row, value = self.frame[ROW, column].row(index)
         for origin in self.origins:
             if row < origin.rows:
                 break

@@ -37,7 +37,7 @@ def _convert(batch: Batch, name: str, dtype: pl.DataType, comma_is_decimal: bool
     values = batch.frame[name]
     if dtype.is_numeric() and (values.dtype.is_numeric() or values.dtype == pl.Boolean):
         return values.cast(dtype)
-    if values.dtype == pl.List and dtype == pl.String:
+    if values.dtype in (pl.List, pl.Array) and dtype == pl.String:
         return values.cast(pl.List(pl.String)).list.join(LIST_SEPARATOR)
     if values.dtype.is_nested() or values.dtype == pl.Object:
         batch.refuse(values.is_not_null(), name, "is neither text nor a number.")

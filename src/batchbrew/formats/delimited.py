@@ -11,7 +11,7 @@ from batchbrew.formats.batch import ROW, Batch, Dtypes, Origin, plain_name
 from batchbrew.formats.cells import typed
 from batchbrew.formats.text import Block, Dialect, split_rows
 
-_OVERFLOW = "__overflow"
+_FURTHER_PROTEINS = ("__second", "__third", "__fourth")
 
 
 def parse_blocks(dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes) -> Batch:
@@ -72,7 +72,7 @@ def _parse_regular(dialect: Dialect, data: bytes, dtypes: Dtypes) -> pl.DataFram
     """The fast path, or None unless each line is plainly one whole row."""
     last = dialect.columns[-1]
     has_proteins = dialect.ragged and plain_name(last) != "peptide"
-    names = [*dialect.columns, _OVERFLOW] if has_proteins else dialect.columns
+    names = [*dialect.columns, *_FURTHER_PROTEINS] if has_proteins else dialect.columns
     numbers = {name: dtype for name, dtype in dtypes.items() if dtype.is_float()}
     for parsed_as in (numbers, {}):  # as text if a cell is no plain number
         try:
@@ -94,13 +94,13 @@ def _parse_regular(dialect: Dialect, data: bytes, dtypes: Dtypes) -> pl.DataFram
     frame = frame.rechunk()  # every later step is paid for per chunk
     if has_proteins:
         if last in dtypes:
-            proteins = pin.whole_last_field(data, frame[last], frame[_OVERFLOW], len(names) - 2)
-            frame = frame.with_columns(proteins)
+            fields = frame[[last, *_FURTHER_PROTEINS]]
+            frame = frame.with_columns(pin.whole_last_field(data, fields, len(dialect.columns) - 1))
     elif b'"' in data and data.count(b"\n") != frame.height:
         return None
     elif frame[last].has_nulls():  # an empty last cell, or a short row?
-        fields = data.count(dialect.separator.encode()) + frame.height
-        if b'"' in data or fields != frame.height * len(names):
+        n_fields = data.count(dialect.separator.encode()) + frame.height
+        if b'"' in data or n_fields != frame.height * len(names):
             return None
     return frame[list(dtypes)]
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
@@ -59,6 +60,8 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     if values.dtype != object:
         return pl.Series(name, values)
     cells = column.to_numpy(dtype=object, na_value=None).tolist()
+    if np.ndarray in set(map(type, cells)):  # as read from Parquet
+        cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
     try:
         return pl.Series(name, cells, strict=False)
     except (TypeError, pl.exceptions.PolarsError) as error:

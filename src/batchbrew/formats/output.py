@@ -94,6 +94,7 @@ class OutputFolder:
                 self._remove_if_empty(self.path / folder)
             for name in [*sorted(new), SUMMARY]:
                 if (self._staging / name).exists():
+                    (self.path / name).unlink(missing_ok=True)  # replacing waits for the disk
                     move(self._staging / name, self.path / name)
         self._journal.unlink()
         remove_folder(self._staging)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError
@@ -51,12 +52,22 @@ def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> H
     return Header(where, columns, tuple(features), "pin", weights)
 
 
-def whole_last_field(data: bytes, first: pl.Series, second: pl.Series, n_before: int) -> pl.Series:
-    """All proteins of each line, given the first two. Only lines with more are split again."""
-    lines = pl.scan_lines(data).collect().to_series().rechunk()
-    is_last = pl.lit(lines).str.ends_with(pl.lit(first)).fill_null(False)
-    rows = (second.is_not_null() | ~pl.select(is_last).to_series()).arg_true()
-    if not len(rows):
-        return first
-    fields_before = rf"^(?:[^\t]*(?:\t|$)){{{n_before}}}"
-    return first.scatter(rows, lines.gather(rows).str.replace(fields_before, ""))
+def whole_last_field(data: bytes, fields: pl.DataFrame, n_before: int) -> pl.Series:
+    """All proteins of each line, given the first few. Only lines with more are split again."""
+    proteins, second, *_, last = fields
+    # After an empty cell, a line may go on although its last parsed field is empty.
+    is_long = pl.ones(len(last), pl.Boolean, eager=True) if _has_gaps(data) else last.is_not_null()
+    if len(rows := (second.is_not_null() & ~is_long).arg_true()):
+        joined = fields[rows].select(pl.concat_str(pl.all(), separator="\t", ignore_nulls=True))
+        proteins = proteins.scatter(rows, joined.to_series())
+    if len(rows := is_long.arg_true()):
+        lines = pl.scan_lines(data).collect().to_series().gather(rows)
+        fields_before = rf"^(?:[^\t]*(?:\t|$)){{{n_before}}}"
+        proteins = proteins.scatter(rows, lines.str.replace(fields_before, ""))
+    return proteins
+
+
+def _has_gaps(data: bytes) -> bool:
+    """Whether two tabs meet. `in` takes twenty times as long, since tabs are everywhere."""
+    pairs = (np.frombuffer(data, np.uint16, (len(data) - start) // 2, start) for start in (0, 1))
+    return any((pair == 0x0909).any() for pair in pairs)

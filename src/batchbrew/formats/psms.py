@@ -217,7 +217,7 @@ def _peptide_columns(batch: Batch, layout: PsmLayout) -> dict[str, pl.Series | n
     else:
         rows, bare = peptides.without_modifications(forms)
         sequences, keys = forms.clone().scatter(rows, bare), form_keys.copy()
-        keys[rows.to_numpy()] = hash_text(bare)
+        keys[rows] = hash_text(bare)
         if (bare == "").any():
             problem = "is not a peptide. Check that the line has the same fields as the header."
             batch.refuse(sequences == "", roles["peptidoform"], problem)

@@ -47,6 +47,8 @@ class Span:
     source: Source
     part: int = 0
     parts: int = 1
+    has_whole_rows: bool = False
+    """Whether it is known that no quoted cell runs from one slice into the next."""
 
     def bounds(self, total: int) -> tuple[int, int]:
         return total * self.part // self.parts, total * (self.part + 1) // self.parts

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from batchbrew.formats import parquet
-from batchbrew.formats.paths import for_polars, writing
+from batchbrew.formats.paths import for_polars, is_local, move, writing
 
 FORMATS = ("parquet", "tsv")
 
@@ -18,14 +18,24 @@ def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
             table.write_parquet(stream, compression="lz4", statistics=False)
         else:
             flat = table.with_columns(pl.selectors.list().cast(pl.List(pl.String)).list.join(";"))
-            # A leading apostrophe keeps a spreadsheet from running the text as a formula.
-            guarded = flat.with_columns(pl.col(pl.String).str.replace(r"^('*[=+@-])", "'$1"))
-            guarded.write_csv(stream, separator="\t")
+            flat.with_columns(map(_guarded, flat.select(pl.col(pl.String)))).write_csv(
+                stream, separator="\t"
+            )
+
+
+def _guarded(text: pl.Series) -> pl.Series:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    if not text.str.contains(r"^['=+@-]").any():
+        return text
+    return text.str.replace(r"^('*[=+@-])", "'$1")
 
 
 def join_tsv(parts: Sequence[Path], target: Path) -> None:
-    with target.open("wb") as writer:
-        for position, part in enumerate(parts):
+    moves_first = is_local(target)  # an object cannot be added to
+    if moves_first:
+        move(parts[0], target)
+    with target.open("ab" if moves_first else "wb") as writer:
+        for position, part in list(enumerate(parts))[moves_first:]:
             with part.open("rb") as reader:
                 if position:
                     reader.readline()

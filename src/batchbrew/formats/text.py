@@ -207,7 +207,7 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
             return
         dialect, offset, data = start
         end = None
-        if span.parts > 1 and dialect.ragged:
+        if span.parts > 1 and (dialect.ragged or span.has_whole_rows):
             first, end = span.bounds(length)
             if first > offset:
                 offset = _next_line_start(stream, source, first)
@@ -224,11 +224,24 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
                 stream.seek(offset)
                 data = stream.read(max(stop - offset, 0))
             if not dialect.ragged and b'"' in data and data.count(b'"') % 2:
-                data += _rest_of_quoted_cell(stream, source)
+                room = MAX_LINE_BYTES if end is None else end - offset - len(data)
+                data += _rest_of_quoted_cell(stream, source, min(room, MAX_LINE_BYTES))
             if not data:
                 return
             yield dialect, Block(source, offset, data)
             offset, data = offset + len(data), b""
+
+
+def has_paired_quotes(span: Span, size: int) -> bool:
+    """If so for every span of a file, then each of them starts with a new row."""
+    with open_text(span.source) as stream:
+        first, end = (
+            place and _next_line_start(stream, span.source, place)
+            for place in span.bounds(stream.seek(0, io.SEEK_END))
+        )
+        stream.seek(first)
+        blocks = (stream.read(min(size, end - start)) for start in range(first, end, size))
+        return sum(data.count(b'"') for data in blocks if b'"' in data) % 2 == 0
 
 
 def _next_line_start(stream: IO[bytes], source: Source, position: int) -> int:
@@ -236,9 +249,9 @@ def _next_line_start(stream: IO[bytes], source: Source, position: int) -> int:
     return position - 1 + len(read_line(stream, source))
 
 
-def _rest_of_quoted_cell(stream: IO[bytes], source: Source) -> bytes:
+def _rest_of_quoted_cell(stream: IO[bytes], source: Source, room: int) -> bytes:
     rest = bytearray()
-    while len(rest) < MAX_LINE_BYTES and (line := read_line(stream, source)):
+    while len(rest) < room and (line := read_line(stream, source)):
         rest += line
         if line.count(b'"') % 2:
             break

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-import polars as pl
-
 from batchbrew.engine.job import JobOptions, start_job
 from batchbrew.engine.partitions import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
@@ -230,7 +228,9 @@ def _run(given: Matches, request: Request, options: JobOptions) -> RescoreResult
     if not is_frame(given):
         sources = request.cohort.new_sources(given) if request.cohort else find_sources(given)
         stored_bytes = request.cohort.n_bytes if request.cohort else 0
-        with start_job(options, sources, OUTPUTS, request.recipe(), stored_bytes) as job:
+        with start_job(
+            options, sources, OUTPUTS, request.recipe if request.is_data else None, stored_bytes
+        ) as job:
             outcome = run(job, reading_tasks(job.engine, sources), request)
         return as_result(outcome, outcome.tables)
     frame = collected(given)
@@ -239,7 +239,7 @@ def _run(given: Matches, request: Request, options: JobOptions) -> RescoreResult
     used = to_polars(frame, layout.dtypes)
     proteins = layout.roles.get("proteins")
     settings = replace(
-        request.settings, protein_keys=bool(proteins and used[proteins].dtype != pl.List)
+        request.settings, protein_keys=bool(proteins and not used[proteins].dtype.is_nested())
     )
     with start_job(options, [], OUTPUTS) as job:
         outcome = run(

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import Chunk
+from batchbrew.engine.partitions import Chunk, chunk_bytes
 from batchbrew.engine.store import Store, frame_bytes
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.batch import Batch
@@ -22,6 +21,7 @@ from batchbrew.formats.psms import (
 )
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Span
+from batchbrew.stats.grouping import Grouping
 
 _SIZEABLE_RUN = 100
 _FILTERED_DECOY_SHARE = 0.06
@@ -67,15 +67,8 @@ class Input:
 def ingest(
     engine: Engine, tasks: Sequence[Sequence[Span | FrameSpan]], columns: PsmColumns
 ) -> Input:
-    budget = engine.budget
-    parsed = engine.map(
-        "Reading",
-        parse,
-        tasks,
-        columns=columns,
-        block=budget.block_bytes,
-        full=budget.largest_partition,
-    )
+    sizes = {"block": engine.budget.block_bytes, "full": chunk_bytes(engine, len(tasks))}
+    parsed = engine.map("Reading", parse, tasks, columns=columns, **sizes)
     names = {s.source.name: s.source for task in tasks for s in task if isinstance(s, Span)}
     where = listing((str(source.path) for source in names.values()), 3) or "The table"
     chunks = [chunk for part in parsed for chunk in part.chunks]
@@ -130,16 +123,14 @@ def parse(
 
 
 def _count_runs(frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
-    keys, firsts, places = np.unique(
-        frame["run_key"].to_numpy(), return_index=True, return_inverse=True
-    )
+    runs = Grouping.of(keys := frame["run_key"].to_numpy())
     return pl.DataFrame(
         {
-            "run_key": keys,
-            "run": frame["run"].gather(firsts).to_list(),
-            "source": batch.source_names().gather(firsts),
-            "n_matches": np.bincount(places),
-            "n_decoys": np.bincount(places, frame["is_decoy"].to_numpy()).astype(np.int64),
+            "run_key": keys[runs.firsts],
+            "run": frame["run"].gather(runs.firsts).to_list(),
+            "source": batch.source_names().gather(runs.firsts),
+            "n_matches": runs.totals(),
+            "n_decoys": runs.totals(frame["is_decoy"].to_numpy()),
         }
     )
 

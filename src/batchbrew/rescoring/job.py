@@ -41,9 +41,11 @@ class Request:
     estimator: Any = None
     pairs: Sequence[Source] = ()
 
+    @property
+    def is_data(self) -> bool:
+        return self.estimator is None and (self.model is None or self.model.is_data)
+
     def recipe(self) -> object:
-        if self.estimator is not None or (self.model and not self.model.is_data):
-            return None
         return (
             self.columns,
             self.settings,

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.quantiles import auc, auc_error
 
 _FEWEST_ROWS = 25
+_MOST_ROWS = 20_000  # the AUC is then known to 0.004
 _SCARCE = 0.1
 _LEAKING_AUC = 0.05
 _LEAKING_Z = 5
@@ -31,15 +33,17 @@ def are_many(separating: Sequence[int], n_features: int) -> bool:
     return len(separating) >= max(3, n_features / 4)
 
 
-def worst_leak(
-    columns: np.ndarray, is_decoy: np.ndarray, scores: np.ndarray, peptides: np.ndarray
-) -> int | None:
-    """Among winners below the median decoy's held-out score, one per peptide."""
+def lowest_matches(is_decoy: np.ndarray, scores: np.ndarray, peptides: np.ndarray) -> np.ndarray:
+    """Of these winners, the first of each peptide below the median decoy's held-out score."""
     if is_decoy.sum() < 2 * _FEWEST_ROWS:
-        return None
+        return np.zeros(0, int)
     low = np.flatnonzero(scores <= np.median(scores[is_decoy]))
-    low = low[np.unique(peptides[low], return_index=True)[1]]
-    targets, decoys = columns[:, low[~is_decoy[low]]], columns[:, low[is_decoy[low]]]
+    return low[Grouping.of(peptides[low]).firsts[:_MOST_ROWS]]
+
+
+def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
+    """The feature that tells `lowest_matches` apart best, if any does."""
+    targets, decoys = columns.compress(~is_decoy, axis=1), columns.compress(is_decoy, axis=1)
     # Twice as many targets means that right matches are among them, and they do differ.
     if not _FEWEST_ROWS <= targets.shape[1] <= 2 * decoys.shape[1]:
         return None

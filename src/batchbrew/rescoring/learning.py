@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,16 +45,25 @@ class Labels:
         """The scores, with those of a spectrum's losing matches at minus infinity."""
         if self.spectra is None:
             return scores
-        best = np.full(self.spectra.max(initial=0) + 1, -np.inf, scores.dtype)
+        best = np.full(self._n_spectra, -np.inf, scores.dtype)
         np.maximum.at(best, self.spectra, scores)
         return np.where(scores == best[self.spectra], scores, -np.inf)
 
     def ranked(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The winning targets' and decoys' scores, rising."""
-        targets, decoys = np.split(self.winning(scores), [self.n_targets])
+        """The winning targets' and decoys' scores, rising. In a tie between them, both win."""
+        targets, decoys = np.split(scores, [self.n_targets])
         if self.spectra is not None:
-            targets, decoys = targets[targets > -np.inf], decoys[decoys > -np.inf]
+            best = np.full((2, self._n_spectra), -np.inf, scores.dtype)
+            np.maximum.at(best[0], self.spectra[: self.n_targets], targets)
+            np.maximum.at(best[1], self.spectra[self.n_targets :], decoys)
+            targets, decoys = (
+                own[(own >= other) & (own > -np.inf)] for own, other in (best, best[::-1])
+            )
         return np.sort(targets), np.sort(decoys)
+
+    @cached_property
+    def _n_spectra(self) -> int:
+        return 0 if self.spectra is None else self.spectra.max(initial=0) + 1
 
     def yield_of(self, scores: np.ndarray) -> Yield:
         return self._best([self.ranked(scores)])[1]
@@ -116,28 +126,26 @@ def train_fold(
     default_direction: np.ndarray | None,
     training: Training,
 ) -> TrainedFold:
-    """`columns` is features × rows with targets first, and is standardised in place."""
-    n_targets = labels.n_targets
-    mean, scale = standardise(columns)
-    features = np.ones((columns.shape[1], len(columns) + 1), np.float32)
-    features[:, :-1] = columns.T
+    """`columns` is features and then ones × rows, targets first. It is standardised in place."""
+    n_targets, n_rows = labels.n_targets, columns.shape[1]
+    mean, scale = standardise(columns[:-1])
 
     def scores_of(weights: np.ndarray) -> np.ndarray:
-        return features @ weights.astype(np.float32)
+        return weights.astype(np.float32) @ columns
 
-    direction, single = labels.best_feature(columns)
+    direction, single = labels.best_feature(columns[:-1])
     best_feature = start = np.append(direction, 0)
     if default_direction is not None:
         suggested = np.append(default_direction * scale, 0)
         if labels.yield_of(scores_of(suggested))[:2] > single[:2]:
             start = suggested
     weights, n_iterations, loosest = best_feature, 0, single.fdr
-    if 0 < n_targets < len(features):
+    if 0 < n_targets < n_rows:
         if training.model == "lda":
-            weights = fit_lda(features, np.arange(len(features)) < n_targets)
+            weights = fit_lda(columns, np.arange(n_rows) < n_targets)
             n_iterations, loosest = 1, training.train_fdr
         else:
-            weights, n_iterations, loosest = _refine(features, labels, inner_half, start, training)
+            weights, n_iterations, loosest = _refine(columns, labels, inner_half, start, training)
     final = labels.yield_of(scores_of(weights))
     if final[:2] < single[:2] or not np.any(weights[:-1]):
         weights, final = best_feature, single
@@ -149,18 +157,18 @@ def train_fold(
 
 
 def _refine(
-    features: np.ndarray,
+    columns: np.ndarray,
     labels: Labels,
     inner_half: np.ndarray,
     start: np.ndarray,
     training: Training,
 ) -> tuple[np.ndarray, int, float]:
-    is_target = np.arange(len(features)) < labels.n_targets
+    is_target = np.arange(columns.shape[1]) < labels.n_targets
     signs = np.where(is_target, 1, -1).astype(np.float32)
     weights, rounds, loosest = start, 0, training.train_fdr
-    positives = np.zeros(len(features), bool)
+    positives = np.zeros_like(is_target)
     while rounds < training.max_iter:
-        scores = features @ weights.astype(np.float32)
+        scores = weights.astype(np.float32) @ columns
         passed = labels.yield_of(scores)
         loosest = max(loosest, passed.fdr)
         earlier, positives = positives, is_target & (labels.winning(scores) >= passed.cut)
@@ -170,9 +178,9 @@ def _refine(
             break
         if not rounds:
             class_costs, weights = _tune_costs(
-                features, labels, signs, positives, inner_half, passed.fdr, training.class_costs
+                columns, labels, signs, positives, inner_half, passed.fdr, training.class_costs
             )
-        weights = fit_svm(features, signs, _row_costs(signs, positives, class_costs), weights)
+        weights = fit_svm(columns, signs, _row_costs(signs, positives, class_costs), weights)
         rounds += 1
     return weights, rounds, loosest
 
@@ -182,7 +190,7 @@ def _row_costs(signs: np.ndarray, positives: np.ndarray, costs: tuple[float, flo
 
 
 def _tune_costs(
-    features: np.ndarray,
+    columns: np.ndarray,
     labels: Labels,
     signs: np.ndarray,
     positives: np.ndarray,
@@ -194,22 +202,21 @@ def _tune_costs(
 
     Spectra are in hash order, so every n-th is a fair sample.
     """
-    stride = max(min(len(features) // _TUNING_ROWS, int(positives.sum()) // 1000), 1)
-    is_drawn = (
-        np.arange(len(features)) if labels.spectra is None else labels.spectra
-    ) % stride == 0
+    stride = max(min(len(signs) // _TUNING_ROWS, int(positives.sum()) // 1000), 1)
+    spectra = np.arange(len(signs)) if labels.spectra is None else labels.spectra
+    is_drawn = spectra % stride == 0
     halves = [np.flatnonzero(is_drawn & (inner_half == side)) for side in (True, False)]
     passed = np.zeros(len(choices))
-    fitted = np.zeros((len(choices), features.shape[1]))
-    for train, test in (halves, halves[::-1]):
-        rows, row_signs, held_out = features[train], signs[train], features[test]
-        test_labels = labels.subset(test)
+    fitted = np.zeros((len(choices), len(columns)))
+    parts = [(rows, columns.take(rows, axis=1)) for rows in halves]
+    for (train, rows), (test, held_out) in (parts, parts[::-1]):
+        row_signs, test_labels = signs[train], labels.subset(test)
         weights = None
         for place, costs in enumerate(choices):
             weights = fit_svm(
                 rows, row_signs, _row_costs(row_signs, positives[train], costs), weights
             )
-            targets, decoys = test_labels.ranked(held_out @ weights.astype(np.float32))
+            targets, decoys = test_labels.ranked(weights.astype(np.float32) @ held_out)
             # Several cuts, since the count at one is too noisy to choose by.
             passed[place] += sum(fdr_cut(targets, decoys, fdr * k).n_targets for k in (1, 2, 3))
             fitted[place] += weights / 2

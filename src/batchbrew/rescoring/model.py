@@ -231,9 +231,12 @@ class Model:
         )
 
 
-def feature_columns(matches: pl.DataFrame, features: Sequence[str]) -> np.ndarray:
+def feature_columns(
+    matches: pl.DataFrame, features: Sequence[str], then_ones: bool = False
+) -> np.ndarray:
     """A features × matches array, with NaN for missing cells."""
-    columns = np.empty((len(features), matches.height), np.float32)
+    columns = np.empty((len(features) + then_ones, matches.height), np.float32)
+    columns[len(features) :] = 1
     for place, name in enumerate(features):
         values = matches.get_column(feature_column(name), default=None)
         columns[place] = np.nan if values is None else values.to_numpy()

@@ -1,7 +1,8 @@
 """Rank the candidates within each group, learning from those that are wrong by construction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,8 @@ from batchbrew.formats.frames import (
     to_polars,
 )
 from batchbrew.rescoring.learning import standardise
-from batchbrew.stats.hashing import combine, hash_text, seeded
+from batchbrew.stats.grouping import Grouping, best_first, best_rows, sorting_order
+from batchbrew.stats.hashing import combine, hash_repetitive_text, seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import segment_lengths, segment_starts
 
@@ -62,9 +64,8 @@ def rank_within_groups(
     again until fewer than `tol` of them change.
     """
     require(is_frame(features), "rank_within_groups takes a pandas or Polars frame.")
-    require(
-        n_folds >= 2 and max_rounds >= 1, "n_folds must be at least 2, and max_rounds at least 1."
-    )
+    require(2 <= n_folds <= 100, "n_folds must be from 2 to 100.")
+    require(max_rounds >= 1, "max_rounds must be at least 1.")
     require(len(feature_cols), "feature_cols is empty.")
     frame = collected(features)
     dtypes = {
@@ -76,9 +77,9 @@ def rank_within_groups(
     for name in dtypes:
         header.need("Check the name.", name)
     batch = typed(frame_batch(to_polars(frame, dtypes)), dtypes)
-    groups = hash_text(batch.filled(group_col, "the group"))
-    values = np.array([batch.frame[name].to_numpy() for name in feature_cols])
-    values[~np.isfinite(values)] = np.nan
+    require(batch.frame.height, "The table has no rows.")
+    groups = hash_repetitive_text(batch.filled(group_col, "the group"))
+    values = [batch.frame[name].to_numpy() for name in feature_cols]
     negative = batch.flags(negative_col, TRUTH_VALUES).to_numpy()
     trainable = (
         batch.flags(train_col, TRUTH_VALUES).to_numpy() if train_col else np.ones_like(negative)
@@ -87,22 +88,24 @@ def rank_within_groups(
 
     # One fixed order, blind to position and label, settles both ties and rounding.
     ties = seeded(groups, seed, "tie")
-    for column in values:
+    for column in (*values, initial):
         ties = combine(ties, column.view(np.uint64))
-    order = np.lexsort((initial, ties ^ negative, groups))
+    folds = seeded(groups, seed, "fold") % n_folds
+    numbers = Grouping.of(folds << 56 | groups >> 8).numbers.view(np.uint64)
+    order = sorting_order(numbers << 32 | (ties >> 32 ^ negative))
     with one_blas_thread():
-        ranker = _Ranker(
-            groups[order], values[:, order], negative[order], trainable[order], n_folds, seed
-        )
+        columns = (column[order] for column in values)
+        fold_ends = np.cumsum(np.bincount(folds.view(np.int64), minlength=n_folds))
+        ranker = _Ranker(groups[order], columns, negative[order], trainable[order], fold_ends, C)
         positives, n_rounds = ranker.top_candidates(initial[order]), 0
         while n_rounds < max_rounds:
-            scores, weights = ranker.cross_validate(positives, C)
+            scores, weights = ranker.cross_validate(positives)
             earlier, positives = positives, ranker.top_candidates(scores)
             n_rounds += 1
             if np.mean(earlier != positives) < tol:
                 break
     ranks = ranker.ranks(scores)
-    table = pl.DataFrame({"score": scores, "rank": ranks})[np.argsort(order)]
+    table = pl.DataFrame({"score": scores, "rank": ranks})[sorting_order(order.view(np.uint64))]
     return RankResult(
         like(features, table, frame.index if is_pandas(frame) else None),
         feature_table(features, list(feature_cols), weights),
@@ -112,57 +115,65 @@ def rank_within_groups(
 
 
 class _Ranker:
-    """Candidates, ordered by group."""
+    """Candidates, ordered by fold and then by group."""
 
     def __init__(
         self,
         groups: np.ndarray,
-        values: np.ndarray,
+        values: Iterable[np.ndarray],
         negative: np.ndarray,
         trainable: np.ndarray,
-        n_folds: int,
-        seed: int,
+        fold_ends: np.ndarray,
+        C: float,
     ) -> None:
+        from sklearn.linear_model import LogisticRegression
+
         self.starts = segment_starts(groups)
-        self.sizes = segment_lengths(self.starts, len(groups))
-        self.negative, self.trainable, self.n_folds = negative, trainable, n_folds
-        self.folds = seeded(groups, seed, "fold") % n_folds
-        sums = np.add.reduceat(np.nan_to_num(values), self.starts, axis=1)
-        counts = np.add.reduceat(~np.isnan(values), self.starts, axis=1, dtype=int)
-        self.columns = np.nan_to_num(
-            values - np.repeat(sums / np.maximum(counts, 1), self.sizes, axis=1)
+        self.groups = np.repeat(
+            np.arange(len(self.starts)), segment_lengths(self.starts, len(groups))
         )
+        self.negative, self.trainable = negative, trainable
+        self.columns = np.array([self._centred(column) for column in values])
+        self.folds = [slice(*ends) for ends in pairwise([0, *fold_ends])]
+        # Each round starts from the last, and then needs only a step or two.
+        options = {"C": C, "solver": "newton-cholesky", "warm_start": True}
+        self.classifiers = [LogisticRegression(**options) for _ in self.folds]
+
+    def _centred(self, values: np.ndarray) -> np.ndarray:
+        """A missing value counts as its group's mean."""
+        is_known = np.isfinite(values)
+        values = np.where(is_known, values, 0)
+        means = np.bincount(self.groups, values) / np.maximum(np.bincount(self.groups, is_known), 1)
+        return (values - means[self.groups]) * is_known
 
     def ranks(self, scores: np.ndarray) -> np.ndarray:
-        table = pl.DataFrame({"group": np.repeat(self.starts, self.sizes), "score": scores})
-        ranks = table.select(pl.col("score").rank("ordinal", descending=True).over("group"))
-        return ranks.to_series().to_numpy().astype(np.int64)
+        ranks = np.empty(len(scores), np.int64)
+        ranks[best_first(self.groups, scores)] = (
+            np.arange(1, len(scores) + 1) - self.starts[self.groups]
+        )
+        return ranks
 
     def top_candidates(self, scores: np.ndarray) -> np.ndarray:
         eligible = np.where(self.negative, -np.inf, np.nan_to_num(scores))
-        return np.flatnonzero((self.ranks(eligible) == 1) & ~self.negative)
+        best = best_rows(self.groups, eligible, ~np.arange(len(scores), dtype=np.uint32))
+        return best[~self.negative[best]]
 
-    def cross_validate(
-        self, positives: np.ndarray, C: float
-    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        from sklearn.linear_model import LogisticRegression
-
+    def cross_validate(self, positives: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         labelled = self.negative.copy()
         labelled[positives] = True
-        scores, weights = np.empty(len(labelled)), {}
-        for fold in range(self.n_folds):
-            held_out = self.folds == fold
-            rows = labelled & self.trainable & ~held_out
+        scores, weights = np.empty(len(labelled)), dict[str, np.ndarray]()
+        for held_out, classifier in zip(self.folds, self.classifiers, strict=True):
+            rows = labelled & self.trainable
+            rows[held_out] = False
+            is_positive = ~self.negative[rows]
             require(
-                len(np.unique(self.negative[rows])) == 2,
+                is_positive.any() and not is_positive.all(),
                 "Too few groups to learn from: each fold needs negatives and other candidates.",
             )
-            columns = self.columns[:, rows]
+            columns = self.columns.compress(rows, axis=1)
             mean, scale = standardise(columns)
-            fit = LogisticRegression(C=C, max_iter=2000).fit(columns.T, ~self.negative[rows])
-            raw = fit.coef_[0] / scale
-            scores[held_out] = weighted_sum(
-                self.columns[:, held_out], raw, fit.intercept_[0] - raw @ mean
-            )
-            weights[f"fold_{fold + 1}"] = fit.coef_[0]
+            (fitted,) = classifier.fit(columns.T, is_positive).coef_
+            intercept = classifier.intercept_[0] - (fitted / scale) @ mean
+            scores[held_out] = weighted_sum(self.columns[:, held_out], fitted / scale, intercept)
+            weights[f"fold_{len(weights) + 1}"] = fitted
         return scores, weights

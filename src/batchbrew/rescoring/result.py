@@ -77,7 +77,7 @@ def in_callers_terms(
     for name in (*_KEYS, "runs", "run_peptides"):
         if name not in tables or (name in ("peptides", "run_peptides") and "peptide" not in roles):
             continue
-        table = tables[name].collect()
+        table = tables[name].collect().rechunk()
         own = {c: column for c in table.columns if c != "is_decoy" and (column := keys.get(c))}
         table = table.with_columns(
             pl.col(c).cast(used[column].dtype)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
+from batchbrew.engine.store import Piece, Scattered, Store, bucket_of, by_bucket, read_all
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.rescoring.competition import best_matches
 from batchbrew.rescoring.pairing import pair_keys
@@ -41,7 +41,7 @@ class Level:
         groups = Grouping.of(keys)
         best = best_matches(matches, groups.numbers)
         # Rows are fetched fastest in their own order. By bucket, they need not be moved again.
-        rows = np.sort((keys[best] % n_buckets).view(np.int64) << 32 | best) & 0xFFFFFFFF
+        rows = np.sort(bucket_of(keys[best], n_buckets) << 32 | best) & 0xFFFFFFFF
         chosen, place_of_group = groups.numbers[rows], np.empty(len(rows), np.uint32)
         place_of_group[chosen] = np.arange(len(rows))
         places = pl.Series("place", place_of_group[groups.numbers])
@@ -58,9 +58,9 @@ class Level:
         """The reduction by bucket, and the place of each match among the rows sent."""
         table, places = self.reduce(matches, 1 if self.is_paired else n_buckets)
         if not self.is_paired:
-            return store.scatter(table, table[self.key].to_numpy() % n_buckets, n_buckets), places
+            return store.shuffle(table, table[self.key].to_numpy(), n_buckets), places
         keys = pair_keys(table, self.pairs)  # partners must meet in one bucket
-        order = np.argsort(buckets := keys % n_buckets, kind="stable")
+        order = np.argsort(buckets := bucket_of(keys, n_buckets), kind="stable")
         sent = store.scatter(table.with_columns(pair_key=keys)[order], buckets[order], n_buckets)
         return sent, new_places(order, table.height).gather(places)
 

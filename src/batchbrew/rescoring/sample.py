@@ -12,7 +12,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.psms import feature_column, split_features
 from batchbrew.rescoring.boosting import Boosted, boost_fold
 from batchbrew.rescoring.competition import leading_peptides, spectrum_numbers, with_spectra
-from batchbrew.rescoring.leaks import separating_features, worst_leak
+from batchbrew.rescoring.leaks import lowest_matches, separating_features, worst_leak
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
 from batchbrew.rescoring.model import (
     Fills,
@@ -73,7 +73,8 @@ class Trainer:
         order |= matches["is_decoy"].to_numpy().astype(np.uint64) << 63
         columns = feature_columns(values, self.features)
         rows = sorting_order(order) if all_distinct(order) else np.lexsort((*columns, order))
-        columns = columns.take(rows, axis=1)
+        for column in columns:  # one at a time, they stay in cache
+            column[:] = column[rows]
         kept = ("spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy")
         matches = matches.select(*kept, pl.col("^spectrum$"))[rows]
         fills = Fills.of(columns, self.features)
@@ -124,7 +125,7 @@ class Trainer:
         )
 
     def train_fold(self, rows: pl.DataFrame) -> TrainedFold:
-        columns = feature_columns(rows, self.features)
+        columns = feature_columns(rows, self.features, then_ones=True)
         return train_fold(
             columns,
             self._labels(rows),
@@ -155,12 +156,9 @@ class Trainer:
         rows = np.flatnonzero(self._labels(sample).winning(scores) > -np.inf)
         rows = rows[sorting_order(sample["spectrum_key"].to_numpy()[rows])]  # blind to the label
         is_decoy, peptides = (sample[name].to_numpy()[rows] for name in ("is_decoy", "peptide_key"))
-        return worst_leak(
-            feature_columns(sample, self.features).take(rows, axis=1),
-            is_decoy,
-            scores[rows],
-            peptides,
-        )
+        rows = rows[lowest_matches(is_decoy, scores[rows], peptides)]
+        drawn = sample[np.sort(rows)]
+        return worst_leak(feature_columns(drawn, self.features), drawn["is_decoy"].to_numpy())
 
     def _inner_half(self, rows: pl.DataFrame) -> np.ndarray:
         return seeded(rows["leader"].to_numpy(), self.seed, "inner split") % 2 == 0

@@ -48,7 +48,9 @@ def score_partition(
         matches = compete(matches)
     if model is not None and model.reset:
         matches = matches.filter(~is_training_decoy(matches, settings.seed))
-    matches = with_distinct_ids(matches).drop("scan_key", "exp_mass", "spectrum_key", "spectrum", strict=False)
+    matches = with_distinct_ids(matches).drop(
+        "scan_key", "exp_mass", "spectrum_key", "spectrum", strict=False
+    )
     return start_rollups(matches, store, settings, levels, n_buckets)
 
 

@@ -21,20 +21,20 @@ class Tally:
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> "Tally":
-        is_target = ~table["is_decoy"]
-        is_trapped = is_target & table.get_column("is_entrapment", default=False)
-        targets, trapped = (
-            np.sort(table["qvalue"].filter(f).to_numpy()) for f in (is_target, is_trapped)
-        )
-        counts = (
-            np.searchsorted(qvalues, THRESHOLDS, side="right") for qvalues in (targets, trapped)
-        )
+        qvalues, is_target = table["qvalue"].to_numpy(), ~table["is_decoy"].to_numpy()
+
+        def accepted(is_counted: np.ndarray) -> np.ndarray:
+            rising = np.sort(qvalues[is_counted & (qvalues <= THRESHOLDS[-1])])
+            return np.searchsorted(rising, THRESHOLDS, side="right")
+
+        is_trapped = table["is_entrapment"].to_numpy() if "is_entrapment" in table else False
+        n_targets = int(np.count_nonzero(is_target))
         return cls(
-            len(targets),
-            table.height - len(targets),
-            next(counts),
-            next(counts),
-            float(targets[:1].min(initial=1)),
+            n_targets,
+            table.height - n_targets,
+            accepted(is_target),
+            accepted(is_target & is_trapped),
+            float(np.maximum(qvalues, ~is_target).min(initial=1)),
         )
 
     def __add__(self, other: "Tally") -> "Tally":

@@ -69,6 +69,21 @@ def falling_keys(scores: np.ndarray) -> np.ndarray:
     return bits.view(np.uint64)
 
 
+def places_among(rising: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many of `rising` lie below each value, and how many at or below it."""
+    order = sorting_order(~falling_keys(values))  # sorted queries are several times faster
+    ordered, (below, through) = values[order], np.empty((2, len(values)), np.int64)
+    below[order] = np.searchsorted(rising, ordered)
+    through[order] = np.searchsorted(rising, ordered, "right")
+    return below, through
+
+
+def best_first(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The order by group number and then by falling score. Equal rows keep theirs."""
+    by_score = sorting_order(falling_keys(scores))
+    return by_score[sorting_order(groups[by_score].view(np.uint64))]
+
+
 def best_rows(groups: np.ndarray, scores: np.ndarray, ties: np.ndarray) -> np.ndarray:
     """For each group number, its row of the highest score and then the highest 32-bit tie."""
     highest = np.full(groups.max(initial=-1) + 1, -np.inf)

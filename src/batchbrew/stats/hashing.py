@@ -7,6 +7,8 @@ Polars' own hash does change between versions.
 import numpy as np
 import polars as pl
 
+from batchbrew.stats.segments import as_bytes
+
 _GOLDEN = 0x9E3779B97F4A7C15
 _LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], dtype=np.uint64)
 _BLOCK_ROWS = 32_768  # keeps the temporaries in cache
@@ -57,20 +59,14 @@ def hash_letters(text: pl.Series) -> np.ndarray:
     worth = mix(np.arange(1, 257, dtype=np.uint64))
     hashes = np.empty(len(text), np.uint64)
     for start in range(0, len(text), _BLOCK_ROWS):
-        data, starts, _ = _joined(text.slice(start, _BLOCK_ROWS))
-        letters = worth[np.frombuffer(data, np.uint8)]
-        hashes[start : start + _BLOCK_ROWS] = np.add.reduceat(letters, starts)
+        data, starts, _ = as_bytes(text.slice(start, _BLOCK_ROWS))
+        hashes[start : start + _BLOCK_ROWS] = np.add.reduceat(worth[data], starts)
     return hashes
 
 
-def _joined(text: pl.Series) -> tuple[bytes, np.ndarray, np.ndarray]:
-    lengths = text.str.len_bytes().to_numpy().astype(np.int64)
-    return text.str.join("").cast(pl.Binary).item(), np.cumsum(lengths) - lengths, lengths
-
-
 def _hash_block(text: pl.Series) -> np.ndarray:
-    data, starts, lengths = _joined(text)
-    data += bytes(8)
+    data, starts, lengths = as_bytes(text)
+    data = np.append(data, np.zeros(8, np.uint8))
     word_at = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     hashes = combine(lengths.view(np.uint64), word_at[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
     done = 8

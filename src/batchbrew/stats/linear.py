@@ -1,4 +1,7 @@
-"""Linear classifiers on standardised features. The last column of `features` holds ones."""
+"""Linear classifiers on standardised features.
+
+`columns` is features × rows, and ends in ones.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,24 +12,24 @@ _RELATIVE_GAIN = 1e-6
 
 
 def fit_svm(
-    features: np.ndarray, signs: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None
+    columns: np.ndarray, signs: np.ndarray, costs: np.ndarray, start: np.ndarray | None = None
 ) -> np.ndarray:
     """Minimise |w|² / 2 + Σ cost · max(0, 1 - sign · x·w)², the objective of `LinearSVC`.
 
     Finite Newton method (Keerthi and DeCoste 2005). Only margin violators enter a step, so a
     warm start costs a few passes over the data. Rows of zero cost take no part.
     """
-    identity = np.eye(features.shape[1])
-    weights = np.zeros(features.shape[1]) if start is None else start.copy()
-    slack = 1 - signs * (features @ weights.astype(features.dtype))
+    identity = np.eye(len(columns))
+    weights = np.zeros(len(columns)) if start is None else start.copy()
+    slack = 1 - signs * (weights.astype(columns.dtype) @ columns)
     root_costs = np.sqrt(costs)
     for _ in range(_MAX_NEWTON_STEPS):
         active = np.flatnonzero(slack * costs > 0)
-        scaled = features.take(active, axis=0)
-        scaled *= root_costs[active, None]
+        scaled = columns.take(active, axis=1)
+        scaled *= root_costs[active]
         residuals = (root_costs * slack)[active]
-        gradient = weights - 2 * ((residuals * signs[active]) @ scaled)
-        gram = (scaled.T @ scaled).astype(float)
+        gradient = weights - 2 * (scaled @ (residuals * signs[active]))
+        gram = (scaled @ scaled.T).astype(float)
         # Rounding in float32 can make the Gram matrix of collinear columns indefinite.
         hessian = identity + 2 * gram * (1 + 1e-6 * identity)
         step = -np.linalg.solve(hessian, gradient)
@@ -34,10 +37,10 @@ def fit_svm(
         gain = -(gradient @ step)
         if gain <= _RELATIVE_GAIN * objective:
             break
-        shift = signs * (features @ step.astype(features.dtype))
+        shift = signs * (step.astype(columns.dtype) @ columns)
         for length in 0.5 ** np.arange(20):
             moved = weights + length * step
-            moved_slack = slack - features.dtype.type(length) * shift
+            moved_slack = slack - columns.dtype.type(length) * shift
             residuals = root_costs * np.maximum(moved_slack, 0)
             if moved @ moved / 2 + float(residuals @ residuals) <= objective - 1e-4 * length * gain:
                 weights, slack = moved, moved_slack
@@ -47,13 +50,15 @@ def fit_svm(
     return weights
 
 
-def fit_lda(features: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) -> np.ndarray:
+def fit_lda(columns: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) -> np.ndarray:
     """Fisher's discriminant. The ridge lets collinear and constant columns through."""
-    classes = [features[rows].astype(float) for rows in (is_positive, ~is_positive)]
+    classes = [
+        columns.compress(rows, axis=1).T.astype(float) for rows in (is_positive, ~is_positive)
+    ]
     means = [rows.mean(axis=0) for rows in classes]
     centred = [rows - mean for rows, mean in zip(classes, means, strict=True)]
-    within = sum(rows.T @ rows for rows in centred) / len(features)
-    return np.linalg.solve(within + ridge * np.eye(features.shape[1]), means[0] - means[1])
+    within = sum(rows.T @ rows for rows in centred) / len(is_positive)
+    return np.linalg.solve(within + ridge * np.eye(len(columns)), means[0] - means[1])
 
 
 def weighted_sum(

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,13 +36,19 @@ def kth_smallest(scores: np.ndarray, rank: int) -> np.ndarray:
     return np.partition(scores, rank - 1)[..., rank - 1]
 
 
-def weighted_thresholds(
-    scores: np.ndarray, weights: np.ndarray, new_weights: np.ndarray, alpha: float
-) -> np.ndarray:
-    """One threshold per new point, whose own weight sits at infinity (Tibshirani et al. 2019)."""
-    order = np.argsort(scores, kind="stable")
-    needed = (1 - alpha) * (weights.sum() + new_weights)
-    return np.append(scores[order], np.inf)[np.searchsorted(np.cumsum(weights[order]), needed)]
+class WeightedScores(NamedTuple):
+    rising: np.ndarray
+    """With infinity at the end, where a new point's own weight sits (Tibshirani et al. 2019)."""
+    running_weights: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, weights: np.ndarray) -> "WeightedScores":
+        order = np.argsort(scores, kind="stable")
+        return cls(np.append(scores[order], np.inf), np.cumsum(weights[order]))
+
+    def thresholds(self, new_weights: np.ndarray, alpha: float) -> np.ndarray:
+        needed = (1 - alpha) * (self.running_weights[-1] + new_weights)
+        return self.rising[np.searchsorted(self.running_weights, needed)]
 
 
 def benjamini_hochberg(pvalues: np.ndarray, counts: np.ndarray) -> np.ndarray:
