@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import batchbrew as bb
 from batchbrew.rescoring.decoy_tags import infer_decoy_pattern
+from batchbrew.rescoring.protein_graph import Graph
 
 
 def groups(lists, **options):
@@ -94,3 +95,15 @@ def test_the_decoy_tag_is_read_off_the_decoy_rows(form):
     decoys = pl.Series([form.format(f"P{n}") for n in range(20)])
     assert decoys.str.replace_all(infer_decoy_pattern(decoys, targets), "").equals(targets)
     assert infer_decoy_pattern(targets, targets) is None
+
+
+@given(st.lists(st.sets(st.integers(0, 8), min_size=1, max_size=6), min_size=1, max_size=90))
+def test_each_protein_joins_a_largest_one_that_has_all_its_peptides(lists):
+    table = pl.DataFrame({"proteins": ["\t".join(map(str, names)) for names in lists]})
+    graph = Graph.of(table.with_columns(only_decoys=False), None)
+    evidence = [{n for n, names in enumerate(lists) if int(name) in names} for name in graph.names]
+    expected = [
+        min((-len(other), place) for place, other in enumerate(evidence) if own <= other)[1]
+        for own in evidence
+    ]
+    assert graph.merged(len(lists))[0].tolist() == expected

@@ -8,7 +8,8 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.isotonic import isotonic_regression
 from sklearn.svm import LinearSVC
 
-from batchbrew.stats.hashing import hash_repetitive_text, hash_text, uniform
+from batchbrew.stats.grouping import Grouping, best_first, best_rows, count_below, sorting_order
+from batchbrew.stats.hashing import hash_letters, hash_repetitive_text, hash_text, uniform
 from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.peps import rising_shares
 from batchbrew.stats.qvalues import count_scores, fdr_cut, qvalues
@@ -114,3 +115,52 @@ def test_draws_are_uniform_and_independent_between_seeds():
     first, second = uniform(keys, 1, "test"), uniform(keys, 2, "test")
     assert np.histogram(first, 10)[0] == pytest.approx(10_000, rel=0.04)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.01
+
+
+# Few distinct high bits and few distinct low ones, so that keys collide in both.
+hard_keys = st.lists(
+    st.builds(lambda high, low: high << 62 | low, st.integers(0, 3), st.integers(0, 9))
+    | st.integers(0, 2**64 - 1),
+    max_size=80,
+).map(lambda keys: np.array(keys, np.uint64))
+
+
+@given(hard_keys, st.integers(1, 3))
+def test_sorting_and_grouping_match_numpy(keys, repeats):
+    keys = np.repeat(keys, repeats)
+    assert sorting_order(keys).tolist() == np.argsort(keys, kind="stable").tolist()
+    _, firsts, numbers, sizes = np.unique(keys, True, True, True)
+    groups = Grouping.of(keys)
+    assert groups.numbers.tolist() == numbers.tolist()
+    assert groups.firsts.tolist() == firsts.tolist()
+    assert groups.totals().tolist() == sizes.tolist()
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 3),
+            st.sampled_from([-0.0, 0.0, 1.0, -np.inf]) | st.floats(allow_nan=False),
+            st.sampled_from([0, 1, 2**32 - 1]),
+        ),
+        min_size=1,
+    )
+)
+def test_orders_within_groups_match_python(rows):
+    labels, scores, ties = map(np.array, zip(*rows, strict=True))
+    groups, places = np.unique(labels, return_inverse=True)[1], range(len(rows))
+    assert [rows[row] for row in best_rows(groups, scores, ties)] == [
+        max(row for row in rows if row[0] == label) for label in sorted(set(labels))
+    ]
+    assert best_first(groups, scores).tolist() == sorted(
+        places, key=lambda n: (groups[n], -scores[n])
+    )
+    rising = np.sort(scores[::2])
+    assert count_below(rising, scores).tolist() == np.searchsorted(rising, scores).tolist()
+
+
+@given(st.lists(st.text("ACD", min_size=1, max_size=5), min_size=1))
+def test_letters_hash_alike_in_any_order(words):
+    compositions = ["".join(sorted(word)) for word in words]
+    pairs = set(zip(hash_letters(pl.Series(words)).tolist(), compositions, strict=True))
+    assert len(pairs) == len(set(compositions)) == len({key for key, _ in pairs})

@@ -15,7 +15,8 @@ from batchbrew.conformal.shift import Shift
 from batchbrew.conformal.thresholds import Thresholds, one_per_molecule
 from batchbrew.engine.store import Piece, Store, TablePart
 from batchbrew.formats.candidates import variable_column
-from batchbrew.stats.grouping import best_first, places_among
+from batchbrew.stats.grouping import best_first, count_below
+from batchbrew.stats.segments import segment_lengths, segment_starts
 
 CONFIDENCE = variable_column("confidence")
 
@@ -101,7 +102,7 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
         is_kept = probabilities >= least[:, None]
         cutoffs[rows], mask[block.cells], sizes[rows] = least, is_kept.ravel(), row_counts(is_kept)
     wrong = cutter.wrong_confidences
-    wrong_above = len(wrong) - places_among(wrong, described.confidence)[0]
+    wrong_above = len(wrong) - count_below(wrong, described.confidence)
     tops = lists.identifiers(described.top_cells, np.arange(len(groups)))
     spectra = spectra.hstack(tops.rename({"candidate_id": "top_candidate"})).with_columns(
         flags,
@@ -119,9 +120,11 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
         )
     cells = np.flatnonzero(mask)
     kept = Kept(lists, mask, cells, sizes, described.probabilities_at(cells))
+    starts = segment_starts(rising := np.sort(wrong_above.astype(np.uint32)))
     return Cut(
         store.put(spectra),
-        *np.unique(wrong_above.astype(np.uint32), return_counts=True),
+        rising[starts],
+        segment_lengths(starts, len(rising)),
         store.emit(kept.table()) if needs_sets else None,
         kept if lists.table is None else None,
     )

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from batchbrew.formats.candidates import variable_column
-from batchbrew.stats.grouping import places_among
+from batchbrew.stats.grouping import count_below
 from batchbrew.stats.hashing import uniform
+from batchbrew.stats.segments import count_distinct
 
 _MOST_GROUPS = 10
 _MOST_CATEGORIES = 50
@@ -49,10 +50,19 @@ class Axis:
             return (
                 places.fill_null(-1).to_numpy()[:, None] == np.arange(len(self.categories))
             ).astype(float)
-        numbers = np.nan_to_num(values.cast(pl.Float64).to_numpy(), nan=-np.inf)
-        low, high = places_among(self.reference, numbers)
-        ranks = low + (0.5 if within_ties is None else within_ties) * (high - low)
-        return ranks[:, None] / max(len(self.reference), 1)
+        return self.ranks(self.numbers(spectra), within_ties)[:, None]
+
+    def numbers(self, spectra: pl.DataFrame) -> np.ndarray:
+        """A missing value ranks lowest."""
+        values = spectra[variable_column(self.name)].cast(pl.Float64).to_numpy()
+        return np.fmax(values, -np.inf)
+
+    def ranks(self, numbers: np.ndarray, within_ties: np.ndarray | None = None) -> np.ndarray:
+        below = count_below(self.reference, numbers)
+        equal = np.searchsorted(self.reference, np.append(self.reference, np.inf), "right")
+        ties = (equal[below] - below) * (np.append(self.reference, np.nan)[below] == numbers)
+        ranks = below + (0.5 if within_ties is None else within_ties) * ties
+        return ranks / max(len(self.reference), 1)
 
 
 def points(
@@ -75,16 +85,19 @@ class Groups:
     centres: np.ndarray
 
     def assign(self, spectra: pl.DataFrame) -> np.ndarray:
-        return _nearest(points(self.axes, spectra), self.centres)
-
-
-def _nearest(places: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    if centres.shape[1] == 1 and (np.diff(centres[:, 0]) > 0).all():
-        return sum(
-            (places[:, 0] > edge for edge in (centres[1:, 0] + centres[:-1, 0]) / 2),
-            np.zeros(len(places), int),
-        )
-    return np.argmin([((places - centre) ** 2).sum(axis=1) for centre in centres], axis=0)
+        if len(self.axes) > 1 or self.axes[0].categories is not None:
+            places = points(self.axes, spectra)
+            return np.argmin(
+                [((places - centre) ** 2).sum(axis=1) for centre in self.centres], axis=0
+            )
+        # A rank changes only at or just past a reference value, so the bins have edges in values.
+        (axis,), centres = self.axes, self.centres[:, 0]
+        steps = np.sort([-np.inf, *axis.reference, *np.nextafter(axis.reference, np.inf)])
+        firsts = np.searchsorted(axis.ranks(steps), (centres[1:] + centres[:-1]) / 2, "right")
+        numbers, groups = axis.numbers(spectra), np.zeros(spectra.height, np.uint8)
+        for edge in steps[firsts[firsts < len(steps)]]:
+            groups += numbers >= edge
+        return groups.astype(np.int64)
 
 
 def find_groups(
@@ -96,22 +109,24 @@ def find_groups(
 ) -> Groups:
     """As many groups, drawn from `tuning`, as leave `smallest` calibration molecules in each."""
     axes = tuple(Axis.of(name, tuning, most_values=1000) for name in variables)
-    to_fill = points(axes, calibration)
-    molecules = calibration["molecule"]
+    n_dimensions, molecules = (
+        points(axes, tuning.head(1)).shape[1],
+        calibration["molecule"].to_numpy(),
+    )
     is_categorical = len(axes) == 1 and axes[0].categories is not None
-    most = to_fill.shape[1] + 1 if is_categorical else _MOST_GROUPS
-    for count in range(min(most, int(molecules.n_unique() // smallest)), 1, -1):
+    most = n_dimensions + 1 if is_categorical else _MOST_GROUPS
+    for count in range(min(most, int(count_distinct(molecules) // smallest)), 1, -1):
         if is_categorical:  # the commonest categories, and one group for the rest
-            centres = np.eye(count, to_fill.shape[1]) * (np.arange(count) < count - 1)[:, None]
-        elif to_fill.shape[1] == 1:
+            centres = np.eye(count, n_dimensions) * (np.arange(count) < count - 1)[:, None]
+        elif n_dimensions == 1:
             centres = (np.arange(count)[:, None] + 0.5) / count
         else:
             centres = _k_means(points(axes, tuning), count, seed)
-        members = pl.DataFrame({"group": _nearest(to_fill, centres), "molecule": molecules})
-        sizes = members.group_by("group").agg(pl.col("molecule").n_unique()).sort("group")
-        if sizes["molecule"].to_numpy().min() >= smallest:
-            return Groups(axes, centres[sizes["group"].to_numpy()])
-    return Groups(axes, np.zeros((1, to_fill.shape[1])))
+        members = Groups(axes, centres).assign(calibration)
+        filled = np.flatnonzero(np.bincount(members))
+        if all(count_distinct(molecules[members == group]) >= smallest for group in filled):
+            return Groups(axes, centres[filled])
+    return Groups(axes, np.zeros((1, n_dimensions)))
 
 
 def _k_means(places: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -98,13 +98,29 @@ class Lists:
         return cells - self.starts[spectra] if self.columns is None else self.columns[cells]
 
 
-Partition = Lists | pl.DataFrame | Sequence[Piece]
+@dataclass
+class ArrayRows:
+    """Rows of a spectra × candidates array, in which NaN pads a short list."""
+
+    values: np.ndarray
+    labels: np.ndarray | None
+    """The true column (-1 if absent), or a boolean array of the same shape."""
+    first_row: int
+    salt: int
+    """Keeps the rows of one array from sharing their keys with those of another."""
+
+    @cached_property
+    def lists(self) -> Lists:
+        return _array_lists(self.values, self.labels, self.first_row, self.salt)
+
+
+Partition = ArrayRows | pl.DataFrame | Sequence[Piece]
 
 
 def load(partition: Partition, sign: int) -> Lists:
     """Group canonical rows by spectrum. `sign` is -1 if a lower first evidence is better."""
-    if isinstance(partition, Lists):
-        return partition
+    if isinstance(partition, ArrayRows):
+        return partition.lists
     table = (partition if isinstance(partition, pl.DataFrame) else read_all(partition)).rechunk()
     lists = adjacent_lists(table)
     if not all_distinct(lists.keys):
@@ -158,11 +174,7 @@ def _without_repeats(table: pl.DataFrame, sign: int) -> pl.DataFrame:
     )
 
 
-def array_lists(values: np.ndarray, labels: np.ndarray | None, first_row: int, salt: int) -> Lists:
-    """Rows of a spectra × candidates array, in which NaN pads a short list.
-
-    `labels` holds the true column (-1 if absent), or is a boolean array of the same shape.
-    """
+def _array_lists(values: np.ndarray, labels: np.ndarray | None, first_row: int, salt: int) -> Lists:
     n_rows, width = values.shape
     flat, lengths, columns = values.reshape(-1), np.full(n_rows, width), None
     if labels is None:

@@ -42,6 +42,9 @@ class Predicted:
 class Finished:
     spectra: TablePart
     totals: pl.DataFrame
+    """By group."""
+    n_empty: int
+    n_flagged: int
     outcomes: pl.DataFrame | None
     molecules: Scattered | None
 
@@ -139,17 +142,13 @@ def _finish(piece: Piece, store: Store, qvalues: np.ndarray, n_buckets: int) -> 
         outcomes = metrics.count_outcomes(spectra)
         spectra = spectra.with_columns(covered=pl.when("has_truth").then("covered"))
     groups, sizes = spectra["group"].to_numpy(), spectra["set_size"].to_numpy()
-    terms = {
-        "n_spectra": None,
-        "n_candidates": spectra["n_candidates"].to_numpy(),
-        "n_kept": sizes,
-        "n_empty": sizes == 0,
-        "n_flagged": spectra["flag"].is_not_null().to_numpy(),
-    }
+    terms = {"n_spectra": None, "n_candidates": spectra["n_candidates"].to_numpy(), "n_kept": sizes}
     totals = {name: np.bincount(groups, term).astype(int) for name, term in terms.items()}
     return Finished(
         store.emit(spectra[[name for name in _SPECTRUM_COLUMNS if name in spectra]]),
         pl.DataFrame(totals).with_row_index("group"),
+        int(np.count_nonzero(sizes == 0)),
+        spectra["flag"].count(),
         outcomes,
         molecules.send(spectra, store, n_buckets) if n_buckets else None,
     )
@@ -166,6 +165,8 @@ def _summary(
     summary = {
         "job": "predict",
         **total,
+        "n_empty": sum(part.n_empty for part in finished),
+        "n_flagged": sum(part.n_flagged for part in finished),
         "mean_set_size": total["n_kept"] / total["n_spectra"],
         "group_sizes": by_group["group", "n_spectra", "n_kept"].rows(),
         "accepted": {f"{q:g}": n for q, n in zip(_Q_THRESHOLDS, accepted.tolist(), strict=True)},

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.lists import Lists, array_lists
+from batchbrew.conformal.lists import ArrayRows
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
@@ -27,6 +27,7 @@ from batchbrew.formats.sources import Source, Span, find_sources
 
 R = TypeVar("R")
 _KEY_BUCKETS = 16
+_MOST_ARRAY_ROWS = 100_000  # keeps the values per spectrum in cache
 
 
 @dataclass
@@ -63,16 +64,16 @@ class Candidates:
     def is_array(self) -> bool:
         return isinstance(self.given, np.ndarray)
 
-    def array_parts(self, engine: Engine, settings: Settings, salt: int) -> list[Lists]:
+    def array_parts(self, engine: Engine, settings: Settings, salt: int) -> list[ArrayRows]:
         require(
             set(settings.condition_on) <= {"confidence", "n_candidates"},
             "An array has only confidence and n_candidates to condition on. Give a table.",
         )
         n_parts = max(engine.buckets_for(self.given.nbytes), engine.workers)
-        step = -(-len(self.given) // n_parts)
+        step = min(-(-len(self.given) // n_parts), _MOST_ARRAY_ROWS)
         labels = self.labels
         return [
-            array_lists(
+            ArrayRows(
                 self.given[at : at + step],
                 None if labels is None else labels[at : at + step],
                 at,
@@ -143,11 +144,12 @@ def _checked_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     require(
         labels.shape == shape[:1]
         and labels.dtype.kind in "iuf"
-        and ((labels >= -1) & (labels < shape[1]) & (labels == labels.round())).all(),
+        and -1 <= labels.min() <= labels.max() < shape[1]
+        and (labels.dtype.kind != "f" or not (labels % 1).any()),
         f"labels must give each of the {shape[0]} rows its true column, from 0 to {shape[1] - 1}, "
         "or -1 if the truth is not listed.",
     )
-    return labels.astype(np.int64)
+    return labels.astype(np.int64, copy=False)
 
 
 def _common_layout(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchbrew.stats.segments import segment_lengths, segment_starts
+from batchbrew.stats.segments import segment_lengths, segment_starts, spans
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,21 @@ def sorting_order(keys: np.ndarray) -> np.ndarray:
 
 def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low_bits = np.uint64((1 << len(keys).bit_length()) - 1)
-    packed = keys << np.uint64(64 - int(keys.max(initial=1)).bit_length())
+    packed = keys - keys.min(initial=np.iinfo(np.uint64).max)
+    packed <<= np.uint64(64 - int(packed.max(initial=1)).bit_length())
     packed &= ~low_bits
     packed |= np.arange(len(keys), dtype=np.uint64)
     packed.sort()
-    packed &= low_bits
-    order = packed.view(np.int64)
+    order = (packed & low_bits).view(np.int64)
     ordered = keys[order]
-    if (ordered[1:] < ordered[:-1]).any():  # keys that differ in the low bits alone
-        again = np.argsort(ordered, kind="stable")
-        return order[again], ordered[again]
+    if len(unsorted := np.flatnonzero(ordered[1:] < ordered[:-1])):
+        # These keys differ in the low bits alone. Their stretches are sorted again.
+        heads = packed[unsorted] & ~low_bits
+        heads = heads[segment_starts(heads)]
+        starts = np.searchsorted(packed, heads)
+        rows = spans(starts, np.searchsorted(packed, heads | low_bits, "right") - starts)
+        again = rows[np.argsort(ordered[rows], kind="stable")]
+        order[rows], ordered[rows] = order[again], ordered[again]
     return order, ordered
 
 
@@ -69,13 +74,11 @@ def falling_keys(scores: np.ndarray) -> np.ndarray:
     return bits.view(np.uint64)
 
 
-def places_among(rising: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How many of `rising` lie below each value, and how many at or below it."""
-    order = sorting_order(~falling_keys(values))  # sorted queries are several times faster
-    ordered, (below, through) = values[order], np.empty((2, len(values)), np.int64)
-    below[order] = np.searchsorted(rising, ordered)
-    through[order] = np.searchsorted(rising, ordered, "right")
-    return below, through
+def count_below(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`np.searchsorted`, several times faster for many values."""
+    order, counts = sorting_order(~falling_keys(values)), np.empty(len(values), np.int64)
+    counts[order] = np.searchsorted(rising, values[order])
+    return counts
 
 
 def best_first(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ Folds, samples and tie-breaks come from it and saved models rely on it, so it mu
 Polars' own hash does change between versions.
 """
 
+from functools import lru_cache
+
 import numpy as np
 import polars as pl
 
@@ -30,7 +32,12 @@ def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def seeded(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """Rehash keys, independently for each seed and purpose."""
-    return mix(keys ^ hash_text(pl.Series([f"{purpose} {seed}"]))[0])
+    return mix(keys ^ _salt(f"{purpose} {seed}"))
+
+
+@lru_cache(maxsize=256)
+def _salt(text: str) -> np.uint64:
+    return hash_text(pl.Series([text]))[0]
 
 
 def uniform(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
