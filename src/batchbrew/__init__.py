@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from batchbrew.rescoring.rank import RankResult as RankResult
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
-    from batchbrew.retrieval.api import Retrieval as Retrieval
-    from batchbrew.retrieval.api import retrieve as retrieve
-    from batchbrew.retrieval.api import split as split
-    from batchbrew.retrieval.api import train as train
     from batchbrew.retrieval.network import FingerprintModel as FingerprintModel
+    from batchbrew.retrieval.retrieving import Retrieval as Retrieval
+    from batchbrew.retrieval.retrieving import retrieve as retrieve
+    from batchbrew.retrieval.splits import split as split
+    from batchbrew.retrieval.training import train as train
 
 # Names load on first use, so that `batchbrew --help` does not wait for Polars.
 _HOMES = {
@@ -30,10 +30,10 @@ _HOMES = {
     "Prediction": "conformal.prediction",
     "calibrate": "conformal.api",
     "FingerprintModel": "retrieval.network",
-    "Retrieval": "retrieval.api",
-    "retrieve": "retrieval.api",
-    "split": "retrieval.api",
-    "train": "retrieval.api",
+    "Retrieval": "retrieval.retrieving",
+    "retrieve": "retrieval.retrieving",
+    "split": "retrieval.splits",
+    "train": "retrieval.training",
     "render_report": "report",
     "InputError": "errors",
     "JobError": "errors",

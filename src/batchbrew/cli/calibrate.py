@@ -44,7 +44,6 @@ def calibrate(tables: tuple[str, ...], **options: Any) -> None:
     summary = batchbrew.calibrate(tables, **job_keywords(options)).summary
     click.echo(
         f"Calibrated for {1 - summary['settings']['alpha']:.4g} coverage on "
-        f"{summary['n_spectra']:,} "
-        f"spectra of {summary['n_molecules']:,} molecules. Thresholds: {len(summary['groups'])}.\n"
-        f"Written to {options['out']}"
+        f"{summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules. "
+        f"Thresholds: {len(summary['groups'])}.\nWritten to {options['out']}"
     )

@@ -1,12 +1,16 @@
 """`batchbrew-percolator`: Percolator's flags and files, over `rescore`."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import batchbrew
 from batchbrew.cli.common import JobCommand, given, options
 from batchbrew.errors import require
+
+if TYPE_CHECKING:
+    from batchbrew.rescoring.request import Request
 
 _HARMLESS = options(
     click.option(
@@ -58,53 +62,44 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     Example:
       batchbrew-percolator -Y -U -m targets.tsv -M decoys.tsv run.pin
     """
-    import polars as pl
-
     from batchbrew.formats import percolator as files
     from batchbrew.formats.paths import as_path, write_whole
-    from batchbrew.formats.sources import find_sources
+    from batchbrew.rescoring.api import carry_out
 
-    require(
-        not (flags["positive_cost"] or flags["negative_cost"]),
-        "-p and -n are not implemented, except as 0.",
-    )
-    require(
-        flags["static"] or not flags["override"],
-        "--override is not implemented, except with --static.",
-    )
-    require(flags["init_weights"] or not flags["static"], "--static needs --init-weights.")
-    settings = given({name: flags[name] for name in ("train_fdr", "max_iter", "seed", "n_jobs")})
-    if flags["init_weights"]:
-        features, weights = files.read_weights(find_sources(flags["init_weights"])[0])
-        if flags["static"]:
-            settings["model"] = batchbrew.Model.of_weights(
-                features, weights, settings.get("seed", 42)
-            )
-        else:
-            settings["initial_weights"] = dict(
-                zip(features, weights.mean(axis=0).tolist(), strict=False)
-            )
-    result = batchbrew.rescore(pins, **settings)
-
-    levels = {"psms": result.psms.collect()}
+    result = carry_out(_request(flags), pins, {"n_jobs": flags["n_jobs"]})
+    with_file_names = "run" in result.summary["used_columns"]
+    levels = {"psms": files.best_first(result.psms)}
     if not flags["only_psms"]:
-        best = result.peptidoforms.drop("n_psms").collect()
-        named = (
-            levels["psms"].drop("qvalue", "pep").join(best, on=["peptidoform", "score", "is_decoy"])
-        )
-        levels["peptides"] = named.filter(pl.col("psm_id").rank("ordinal").over("peptidoform") == 1)
+        levels["peptides"] = files.best_of_peptidoforms(levels["psms"], result.peptidoforms)
     for level, matches in levels.items():
-        rows = files.as_percolator_rows(matches, find_sources(pins))
-        for is_decoy, path in (
-            (False, flags[f"results_{level}"]),
-            (True, flags[f"decoy_results_{level}"]),
-        ):
-            if path:
-                write_whole(as_path(path), files.result_text(rows, is_decoy).encode())
+        for is_decoy, prefix in ((False, ""), (True, "decoy_")):
+            if path := flags[f"{prefix}results_{level}"]:
+                write_whole(as_path(path), files.result_file(matches, is_decoy, with_file_names))
     if not flags[f"results_{level}"]:
-        click.echo(files.result_text(rows, is_decoy=False), nl=False)
+        click.echo(files.result_file(matches, False, with_file_names), nl=False)
     if flags["weights"] and result.model:
         folds = [fold.as_weights() for fold in result.model.folds]
-        write_whole(
-            as_path(flags["weights"]), files.weights_text(result.model.features, folds).encode()
-        )
+        text = files.weights_text(result.model.features, folds)
+        write_whole(as_path(flags["weights"]), text.encode())
+
+
+def _request(flags: Mapping[str, Any]) -> "Request":
+    from batchbrew.formats.percolator import read_weights
+    from batchbrew.formats.psms import PsmColumns
+    from batchbrew.formats.sources import find_sources
+    from batchbrew.rescoring.request import Request
+    from batchbrew.rescoring.settings import Settings, Training
+
+    has_costs = flags["positive_cost"] or flags["negative_cost"]
+    require(not has_costs, "-p and -n are not implemented, except as 0.")
+    require(flags["static"] or not flags["override"], "--override works only with --static.")
+    require(flags["init_weights"] or not flags["static"], "--static needs --init-weights.")
+    request = Request(PsmColumns({}, keeps_flanks=True), Settings(**given({"seed": flags["seed"]})))
+    training = given({name: flags[name] for name in ("train_fdr", "max_iter")})
+    if flags["init_weights"]:
+        features, weights = read_weights(find_sources(flags["init_weights"])[0])
+        if flags["static"]:
+            seed = request.settings.seed
+            return request.applying(batchbrew.Model.of_weights(features, weights, seed))
+        training["initial_weights"] = dict(zip(features, weights.mean(axis=0), strict=False))
+    return request.training(Training(**training))

@@ -1,7 +1,7 @@
 """Run a stage on whole candidate lists, wherever their rows lie in the input.
 
-Most tables keep each list together. Those are processed as they are read, apart from the list at
-either end of a batch. The guess is then checked, and only if it fails are the rows shuffled.
+Lists are processed as they are read, on the guess of `engine.adjacency`. Only if that fails are
+all rows shuffled.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +15,14 @@ from batchbrew.conformal.lists import ArrayRows
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import frame_tasks, reading_tasks
+from batchbrew.engine.partitions import busy_buckets, frame_tasks, reading_tasks
 from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, frame_bytes, read_all
 from batchbrew.errors import listing, require
 from batchbrew.formats.annotation_tools import read_truth
 from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
-from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
+from batchbrew.formats.frames import is_frame
 from batchbrew.formats.paths import PathLike
-from batchbrew.formats.reader import FrameSpan, bundles, read
+from batchbrew.formats.reader import FrameSpan, bundles, read, whole_frame
 from batchbrew.formats.sources import Source, Span, find_sources
 
 R = TypeVar("R")
@@ -92,31 +92,24 @@ class Candidates:
     ) -> tuple[list[R], CandidateLayout]:
         """Call `stage(rows, store, **shared)` on canonical rows that hold whole lists."""
         # Text files have no types, so their identifiers are text.
-        columns = replace(
-            columns, keeps_integers=all(s.extension == "parquet" for s in self.sources)
+        is_typed = all(source.extension == "parquet" for source in self.sources)
+        truth = read_truth(self.truth) if self.truth else None
+        columns = replace(columns, keeps_integers=is_typed, truth=truth)
+        tasks: Sequence[Sequence[Span | FrameSpan]] = (
+            reading_tasks(engine, self.sources)
+            if self.sources
+            else frame_tasks(engine, whole_frame(self.given, columns)[1])
         )
-        columns = replace(columns, truth=read_truth(self.truth) if self.truth else None)
-        tasks: Sequence[Sequence[Span | FrameSpan]] = reading_tasks(engine, self.sources)
-        if not self.sources:
-            frame = collected(self.given)
-            header = frame_header(frame)
-            tasks = frame_tasks(engine, header, to_polars(frame, columns.resolve(header).dtypes))
         reading = {"columns": columns, "block": engine.budget.block_bytes}
         streamed = engine.map(label, _stream, tasks, stage=stage, shared=shared, **reading)
-        results = [result for part in streamed for result in part.results]
-        layout = _common_layout(
-            [layout for part in streamed for layout in part.layouts], self.sources
-        )
         if adjacency.were_whole(engine, [part.keys for part in streamed]):
-            edges = [piece for part in streamed for piece in part.edges]
-            return results + self._shuffled(engine, label, edges, stage, shared), layout
-        parsed = engine.map("Reading", _parse, tasks, full=engine.budget.partition_bytes, **reading)
-        layout = _common_layout(
-            [layout for _, layouts in parsed for layout in layouts], self.sources
-        )
-        return self._shuffled(
-            engine, label, [p for pieces, _ in parsed for p in pieces], stage, shared
-        ), layout
+            results = [result for part in streamed for result in part.results]
+        else:
+            full = engine.budget.partition_bytes
+            results, streamed = [], engine.map("Reading", _parse, tasks, full=full, **reading)
+        layout = _common_layout([each for part in streamed for each in part.layouts], self.sources)
+        rest = [piece for part in streamed for piece in part.rest]
+        return results + self._shuffled(engine, label, rest, stage, shared), layout
 
     @staticmethod
     def _shuffled(
@@ -126,7 +119,7 @@ class Candidates:
         stage: Callable[..., R],
         shared: dict[str, Any],
     ) -> list[R]:
-        n_buckets = engine.buckets_for(2 * sum(piece.size for piece in pieces))
+        n_buckets = busy_buckets(engine, 2 * sum(piece.size for piece in pieces), len(pieces))
         inboxes = [pieces]
         if n_buckets > 1:
             inboxes = by_bucket(engine.map("Partitioning", _split, pieces, n_buckets=n_buckets))
@@ -175,7 +168,8 @@ def _common_layout(
 @dataclass
 class Streamed(Generic[R]):
     results: list[R] = field(default_factory=list)
-    edges: list[Piece] = field(default_factory=list)
+    rest: list[Piece] = field(default_factory=list)
+    """Rows that are left for a shuffle."""
     layouts: list[CandidateLayout] = field(default_factory=list)
     keys: Scattered | None = None
     """Every spectrum seen, and whether it was taken as whole. None if that was seen to be wrong."""
@@ -213,7 +207,7 @@ def _stream(
         edges.append(adjacency.outer_rows(frame.lazy(), inner))
         if inner.stop:
             streamed.results.append(stage(frame[inner], store, **shared))
-    streamed.edges += [store.put(pl.concat(edges, how="diagonal_relaxed"))] if edges else []
+    streamed.rest += [store.put(pl.concat(edges, how="diagonal_relaxed"))] if edges else []
     streamed.keys = adjacency.send_keys(pl.concat(seen), store, _KEY_BUCKETS)
     return streamed
 
@@ -224,10 +218,11 @@ def _parse(
     columns: CandidateColumns,
     block: int,
     full: int,
-) -> tuple[list[Piece], list[CandidateLayout]]:
-    layouts: list[CandidateLayout] = []
-    frames = bundles(_frames(spans, columns, block, layouts), frame_bytes, full)
-    return [store.put(pl.concat(some, how="diagonal_relaxed")) for some in frames], layouts
+) -> Streamed:
+    parsed: Streamed = Streamed()
+    for frames in bundles(_frames(spans, columns, block, parsed.layouts), frame_bytes, full):
+        parsed.rest.append(store.put(pl.concat(frames, how="diagonal_relaxed")))
+    return parsed
 
 
 def _split(piece: Piece, store: Store, n_buckets: int) -> Scattered:

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, bucket_of, frame_bytes
 from batchbrew.formats import text
-from batchbrew.formats.batch import Header
 from batchbrew.formats.reader import FrameSpan, bundles
 from batchbrew.formats.sources import Source, Span
 
@@ -95,11 +93,11 @@ def chunk_bytes(engine: Engine, n_tasks: int) -> int:
     return largest if n_tasks >= engine.workers else min(largest, _SMALLEST_SHARED_RUN)
 
 
-def frame_tasks(engine: Engine, header: Header, frame: pl.DataFrame) -> list[list[FrameSpan]]:
-    size = max(frame_bytes(frame), 1)
+def frame_tasks(engine: Engine, whole: FrameSpan) -> list[list[FrameSpan]]:
+    frame, size = whole.frame, max(frame_bytes(whole.frame), 1)
     rows = int(frame.height * _task_bytes(engine, size) / size) + 1
     starts = range(0, frame.height, rows)
-    return [[FrameSpan(header, frame.slice(start, rows), start)] for start in starts]
+    return [[FrameSpan(whole.header, frame.slice(start, rows), start)] for start in starts]
 
 
 def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:

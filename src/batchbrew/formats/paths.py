@@ -35,6 +35,10 @@ def is_local(path: Path) -> bool:
     return "://" not in str(path)
 
 
+def _scheme(path: Path) -> str:
+    return str(path).partition("://")[0]
+
+
 def make_folder(path: Path) -> None:
     if is_local(path):  # an object store has no folders
         path.mkdir(parents=True, exist_ok=True)
@@ -52,7 +56,7 @@ def move(source: Path, target: Path) -> None:
     if is_local(source) and is_local(target):
         shutil.move(source, target)
         return
-    if str(source).partition("://")[0] == str(target).partition("://")[0]:
+    if _scheme(source) == _scheme(target):
         source.fs.mv(source.path, target.path)  # type: ignore[attr-defined]
         return
     with source.open("rb") as reader, target.open("wb") as writer:
@@ -81,9 +85,7 @@ def read_range(path: Path, start: int, end: int) -> bytes:
 
 def for_polars(path: Path) -> dict[str, Any]:
     """Arguments for a Polars scan, which reads only the parts that a query needs."""
-    if str(path).partition("://")[0] in ("s3", "gs", "gcs", "az", "abfs", "abfss") or is_local(
-        path
-    ):
+    if is_local(path) or _scheme(path) in ("s3", "gs", "gcs", "az", "abfs", "abfss"):
         provider = None if "AWS_ACCESS_KEY_ID" in os.environ else "auto"
         return {"source": str(path), "glob": False, "credential_provider": provider}
     return {"source": path.read_bytes()}

@@ -1,18 +1,29 @@
 """Percolator's result and weight files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
 
 import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError
-from batchbrew.formats.batch import Header, RoleLayout
-from batchbrew.formats.peptides import without_flanks
-from batchbrew.formats.psms import PsmColumns
-from batchbrew.formats.reader import read
-from batchbrew.formats.sources import Source, Span
+from batchbrew.formats.sources import Source
 from batchbrew.formats.text import read_text
+from batchbrew.stats.grouping import falling_keys, sorting_order
+from batchbrew.stats.hashing import combine, hash_text
 
+_KEPT = (
+    "psm_id",
+    "run",
+    "peptidoform",
+    "flanked",
+    "proteins",
+    "is_decoy",
+    "score",
+    "qvalue",
+    "pep",
+)
 _WEIGHT_COMMENTS = (
     "# The weights of each cross-validation fold, in three lines:",
     "# the features' names and m0, the weights on normalised features,",
@@ -20,44 +31,35 @@ _WEIGHT_COMMENTS = (
 )
 
 
-class _SpellingColumns:
-    known = PsmColumns({}).known
-
-    def resolve(self, header: Header) -> RoleLayout:
-        roles = {"psm_id": header.columns[0], "flanked": header.need("Give a PIN file.", "Peptide")}
-        roles |= {"filename": column} if (column := header.find("filename")) else {}
-        return RoleLayout(roles, dict.fromkeys(roles.values(), pl.String()))
+def best_first(psms: pl.LazyFrame) -> pl.DataFrame:
+    table = psms.select(_KEPT).collect().rechunk()
+    by_name = sorting_order(combine(hash_text(table["psm_id"]), hash_text(table["flanked"])))
+    return table[by_name[sorting_order(falling_keys(table["score"].to_numpy()[by_name]))]]
 
 
-def as_percolator_rows(psms: pl.DataFrame, pins: Sequence[Source]) -> pl.DataFrame:
-    """Percolator's columns and `is_decoy`, best first, with each peptide as its PIN spells it."""
-    batches = read(map(Span, pins), _SpellingColumns())
-    spelled = pl.concat(
-        [pl.DataFrame({r: b.frame[c] for r, c in layout.roles.items()}) for layout, b in batches],
-        how="diagonal",
+def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame) -> pl.DataFrame:
+    """Percolator's peptides: each peptidoform's best match, with the q-value of that level."""
+    keys = ["peptidoform", "score", "is_decoy"]
+    best = psms.lazy().drop("qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
+    return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
+
+
+def result_file(matches: pl.DataFrame, is_decoy: bool, with_file_names: bool) -> bytes:
+    rows = (
+        matches.lazy()
+        .filter(is_decoy=is_decoy)
+        .select(
+            pl.col("psm_id").alias("PSMId"),
+            *[pl.col("run").alias("filename")] * with_file_names,
+            "score",
+            pl.col("qvalue").alias("q-value"),
+            posterior_error_prob="pep",
+            peptide="flanked",
+            proteinIds=pl.col("proteins").list.join("\t"),
+        )
     )
-    spelled = spelled.with_columns(peptidoform=without_flanks(spelled["flanked"])).unique(
-        ["psm_id", "peptidoform"], keep="first"
-    )
-    rows = psms.join(spelled, on=["psm_id", "peptidoform"], how="left", nulls_equal=True)
-    return rows.sort("score", "psm_id", "peptidoform", descending=[True, False, False]).select(
-        pl.col("psm_id").alias("PSMId"),
-        *([pl.col("run").alias("filename")] if "filename" in spelled else []),
-        "score",
-        pl.col("qvalue").alias("q-value"),
-        posterior_error_prob="pep",
-        peptide="flanked",
-        proteinIds=pl.col("proteins").list.join("\t"),
-        is_decoy="is_decoy",
-    )
-
-
-def result_text(rows: pl.DataFrame, is_decoy: bool) -> str:
-    return (
-        rows.filter(is_decoy=is_decoy)
-        .drop("is_decoy")
-        .write_csv(separator="\t", quote_style="never")
-    )
+    rows.sink_csv(data := BytesIO(), separator="\t", quote_style="never")
+    return data.getvalue()
 
 
 def weights_text(features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> str:
@@ -70,16 +72,16 @@ def weights_text(features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.n
 
 def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray]:
     """The features, and each fold's raw weights with the intercept last."""
-    rows = [
-        line.split("\t")
-        for line in map(str.strip, read_text(source).splitlines())
-        if line and line[0] != "#"
-    ]
-    try:
-        return tuple(rows[0][:-1]), np.array(rows[2::3], float).reshape(
-            len(rows[::3]), len(rows[0])
-        )
-    except (IndexError, ValueError):
-        raise InputError(
-            f"{source.path} is not a weights file: names, normalised and raw weights for each fold."
-        ) from None
+    lines = map(str.strip, read_text(source).splitlines())
+    rows = [line.split("\t") for line in lines if line and line[0] != "#"]
+    with suppress(IndexError, ValueError):
+        weights = np.array(rows[2::3], float).reshape(len(rows[::3]), len(rows[0]))
+        if (
+            np.isfinite(weights).all()
+            and rows[0][-1] == "m0"
+            and all(r == rows[0] for r in rows[::3])
+        ):
+            return tuple(rows[0][:-1]), weights
+    raise InputError(
+        f"{source.path} is not a weights file: names, normalised and raw weights for each fold."
+    )

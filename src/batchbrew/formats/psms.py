@@ -17,6 +17,7 @@ from batchbrew.formats.batch import ROW, TRUTH_VALUES, Batch, Dtypes, Header, pl
 from batchbrew.formats.cells import typed
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
+IDENTIFIERS = ("run", "spectrum_id", "psm_id", "peptidoform", "peptide", "proteins", "group")
 _ALIASES = {
     "is_decoy": ("is_decoy", "label", "decoy", "target/decoy"),
     "spectrum_id": ("spectrum_id", "ScanNr", "scan", "scan_number", "spectrum"),
@@ -90,6 +91,8 @@ class PsmColumns:
     pair_pattern: str | None = None
     decoy_pattern: str | None = None
     """Gives the label in formats that have none."""
+    keeps_flanks: bool = False
+    """Adds the column `flanked`: the peptide as it is given."""
 
     @property
     def known(self) -> frozenset[str]:
@@ -158,7 +161,7 @@ class PsmColumns:
         return tuple(features)
 
 
-def canonical_psms(batch: Batch, layout: PsmLayout, pair_pattern: str | None) -> pl.DataFrame:
+def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.DataFrame:
     if export := layout.export and search_engines.recognise(*layout.export):
         batch = typed(export.apply(batch, layout.wanted), layout.wanted)
     roles, frame = layout.roles, batch.frame
@@ -169,8 +172,8 @@ def canonical_psms(batch: Batch, layout: PsmLayout, pair_pattern: str | None) ->
     spectra = batch.filled(roles["spectrum_id"], "the spectrum's identifier")
     has_runs = "run" in roles and frame[roles["run"]].null_count() < frame.height
     runs = batch.filled(roles["run"], "the run") if has_runs else batch.source_names()
-    if pair_pattern or not layout.verbatim:
-        runs = _paired(runs, pair_pattern or _CRUX_SEARCH)
+    if asked.pair_pattern or not layout.verbatim:
+        runs = _paired(runs, asked.pair_pattern or _CRUX_SEARCH)
     proteins = frame[roles["proteins"]] if "proteins" in roles else _blank(frame.height)
     masses = frame[roles["exp_mass"]].fill_nan(None) if "exp_mass" in roles else None
     columns = {
@@ -186,6 +189,8 @@ def canonical_psms(batch: Batch, layout: PsmLayout, pair_pattern: str | None) ->
     }
     if layout.verbatim:
         columns["row"] = frame[ROW]
+    if asked.keeps_flanks:
+        columns["flanked"] = frame[roles["peptidoform"]]
     if "group" in roles:
         columns["group"] = frame[roles["group"]].cast(pl.String).fill_null("")
     if "score" in roles:

@@ -12,7 +12,7 @@ from batchbrew.formats import parquet, text, xml
 from batchbrew.formats.batch import Batch, Header, Layout
 from batchbrew.formats.cells import typed
 from batchbrew.formats.delimited import parse_blocks
-from batchbrew.formats.frames import frame_batch
+from batchbrew.formats.frames import Frame, collected, frame_batch, frame_header, to_polars
 from batchbrew.formats.sources import Span
 
 L = TypeVar("L", bound=Layout)
@@ -37,6 +37,13 @@ class FrameSpan:
     header: Header
     frame: pl.DataFrame
     first_row: int
+
+
+def whole_frame(frame: Frame, columns: Columns[L]) -> tuple[L, FrameSpan]:
+    """The columns that a job wants of a caller's frame."""
+    header = frame_header(frame := collected(frame))
+    layout = columns.resolve(header)
+    return layout, FrameSpan(header, to_polars(frame, layout.dtypes), 0)
 
 
 def read(

@@ -13,8 +13,8 @@ import polars as pl
 from batchbrew.errors import require
 from batchbrew.formats.batch import ROW, Batch, Header, Origin, RoleLayout, plain_name
 from batchbrew.formats.cells import typed
-from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
-from batchbrew.formats.reader import FrameSpan, read
+from batchbrew.formats.frames import is_frame
+from batchbrew.formats.reader import FrameSpan, read, whole_frame
 from batchbrew.formats.sources import Source, Span
 from batchbrew.formats.text import read_text
 
@@ -55,8 +55,7 @@ def read_spectra(given: Any, sources: Sequence[Source], extra: Sequence[str] = (
     columns = SpectrumColumns(extra)
     spans: list[Span | FrameSpan] = [Span(s) for s in sources if s.extension not in ("mgf", "msp")]
     if is_frame(given):
-        header = frame_header(frame := collected(given))
-        spans = [FrameSpan(header, to_polars(frame, columns.resolve(header).dtypes), 0)]
+        spans = [whole_frame(given, columns)[1]]
     tables = [_canonical(batch, layout.roles) for layout, batch in read(spans, columns)]
     for source in sources:
         if source.extension in ("mgf", "msp") and (batch := _records(source)).frame.height:

@@ -65,13 +65,7 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
 
 def _cell(value: object) -> str:
     raw = "" if value is None else str(value)
-    shown = (
-        f"{value:,}"
-        if isinstance(value, int)
-        else f"{value:.3g}"
-        if isinstance(value, float)
-        else raw
-    )
+    shown = format(value, {int: ",", float: ".3g"}.get(type(value), "")) if raw else ""
     return f'<td data-value="{escape(raw)}">{escape(shown)}</td>'
 
 

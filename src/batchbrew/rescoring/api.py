@@ -7,15 +7,16 @@ from typing import Any, Unpack
 from batchbrew.engine.job import JobOptions, start_job
 from batchbrew.engine.partitions import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
-from batchbrew.formats import documents
-from batchbrew.formats.frames import Frame, collected, frame_header, is_frame, to_polars
+from batchbrew.formats.frames import Frame, collected, is_frame
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import PsmColumns
-from batchbrew.formats.sources import Source, find_sources
-from batchbrew.rescoring.job import OUTPUTS, Request, run
+from batchbrew.formats.reader import whole_frame
+from batchbrew.formats.sources import find_sources
+from batchbrew.rescoring.job import OUTPUTS, run
 from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
-from batchbrew.rescoring.settings import MODELS, Settings, Training, check_pattern
+from batchbrew.rescoring.settings import MODELS, Settings, Training
 from batchbrew.rescoring.stored import StoredCohort
 
 Matches = PathLike | Iterable[PathLike] | Frame
@@ -96,78 +97,26 @@ def rescore(
     )
     require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
     require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
-    columns = PsmColumns(
-        named, None if feature_cols is None else tuple(feature_cols), pair_pattern, decoy_pattern
+    wanted = None if feature_cols is None else tuple(feature_cols)
+    shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
+    request = Request(
+        PsmColumns(named, wanted, pair_pattern, decoy_pattern),
+        Settings(*shared, keep_leaks=keep_leaks),
+        () if pairs is None else find_sources(pairs),
     )
-    settings = Settings(
-        None,
-        seed,
-        multi_rank_rescoring,
-        decoy_pattern,
-        peptide_fdr,
-        entrapment,
-        entrapment_ratio,
-        keep_leaks,
-    )
-    request = Request(columns, settings, pairs=_pair_files(pairs, peptide_fdr))
+    estimator, model = (model, "boost") if hasattr(model, "fit") else (None, model)
     if extend is not None:
         require(not is_frame(features), "extend takes files, not a frame.")
         require(model == "svm" and not per_run, "extend uses the cohort's own model.")
-        return _run(features, _extension(StoredCohort.open(extend), columns, settings), options)
-    if hasattr(model, "fit"):
-        request, model = replace(request, estimator=model), "boost"
-    if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
-        require(
-            not per_run or peptide_fdr != "reset", "RESET trains one model, so it excludes per_run."
-        )
-        training = Training(
-            model,
-            n_folds,
-            train_fdr,
-            max_iter,
-            per_run,
-            dict(initial_weights or {}) or None,
-        )
-        return _run(
-            features, replace(request, settings=replace(settings, training=training)), options
-        )
-    require(feature_cols is None and not per_run, "A saved model fixes feature_cols and per_run.")
-    saved = model if isinstance(model, Model) else Model.load(model)
-    require(
-        saved.reset == (peptide_fdr == "reset"),
-        "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
-    )
-    columns, settings = (
-        replace(columns, features=saved.features),
-        replace(settings, seed=saved.seed),
-    )
-    return _run(
-        features, replace(request, columns=columns, settings=settings, model=saved), options
-    )
-
-
-def _pair_files(pairs: PathLike | None, peptide_fdr: str) -> Sequence[Source]:
-    require(pairs is None or peptide_fdr == "paired", "A file of pairs needs peptide_fdr paired.")
-    return () if pairs is None else find_sources(pairs)
-
-
-def _extension(cohort: StoredCohort, columns: PsmColumns, settings: Settings) -> Request:
-    stored_columns = documents.restore(PsmColumns, cohort.summary["columns"])
-    stored = documents.restore(Settings, cohort.summary["settings"])
-    stored = replace(stored, training=None, keep_leaks=settings.keep_leaks)
-    usual_columns = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
-    require(
-        columns in (usual_columns, stored_columns)
-        and settings in (Settings(None, keep_leaks=settings.keep_leaks), stored),
-        "extend uses the cohort's own settings. Leave out the other options, or rescore it whole.",
-    )
-    return Request(
-        replace(stored_columns, features=cohort.model.features),
-        stored,
-        cohort.model,
-        cohort,
-        pairs=find_sources(pairs) if (pairs := cohort.summary["pairs"]) else (),
-    )
+        request = request.extending(StoredCohort.open(extend))
+    elif isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
+        weights = dict(initial_weights or {}) or None
+        training = Training(model, n_folds, train_fdr, max_iter, per_run, weights)
+        request = request.training(training, estimator)
+    else:
+        require(not per_run, "A saved model fixes per_run.")
+        request = request.applying(model if isinstance(model, Model) else Model.load(model))
+    return carry_out(request, features, options)
 
 
 def evaluate(
@@ -196,21 +145,14 @@ def evaluate(
     named = _named(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
     )
-    columns = PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern)
-    settings = Settings(
-        None,
-        seed,
-        multi_rank_rescoring,
-        decoy_pattern,
-        peptide_fdr,
-        entrapment,
-        entrapment_ratio,
-        lower_is_better=lower_is_better,
-    )
     require(peptide_fdr != "reset", "RESET trains a model, so it belongs to rescore.")
-    return _run(
-        features, Request(columns, settings, pairs=_pair_files(pairs, peptide_fdr)), options
+    shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
+    request = Request(
+        PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern),
+        Settings(*shared, lower_is_better=lower_is_better),
+        () if pairs is None else find_sources(pairs),
     )
+    return carry_out(request, features, options)
 
 
 def _named(*columns: str | None) -> Mapping[str, str]:
@@ -223,28 +165,24 @@ def _named(*columns: str | None) -> Mapping[str, str]:
     return named
 
 
-def _run(given: Matches, request: Request, options: JobOptions) -> RescoreResult:
-    check_pattern("pair_pattern", request.columns.pair_pattern)
-    if not is_frame(given):
-        sources = request.cohort.new_sources(given) if request.cohort else find_sources(given)
-        stored_bytes = request.cohort.n_bytes if request.cohort else 0
-        with start_job(
-            options, sources, OUTPUTS, request.recipe if request.is_data else None, stored_bytes
-        ) as job:
-            outcome = run(job, reading_tasks(job.engine, sources), request)
-        return as_result(outcome, outcome.tables)
+def carry_out(request: Request, given: Matches, options: JobOptions) -> RescoreResult:
+    if is_frame(given):
+        return _for_frame(request, given, options)
+    cohort, recipe = request.cohort, request.recipe if request.can_resume else None
+    sources = cohort.new_sources(given) if cohort else find_sources(given)
+    with start_job(options, sources, OUTPUTS, recipe, cohort.n_bytes if cohort else 0) as job:
+        outcome = run(job, reading_tasks(job.engine, sources), request)
+    return as_result(outcome, outcome.tables)
+
+
+def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreResult:
     frame = collected(given)
-    header = frame_header(frame)
-    layout = request.columns.resolve(header)
-    used = to_polars(frame, layout.dtypes)
+    layout, span = whole_frame(frame, request.columns)
     proteins = layout.roles.get("proteins")
-    settings = replace(
-        request.settings, protein_keys=bool(proteins and not used[proteins].dtype.is_nested())
-    )
+    if proteins and not span.frame[proteins].dtype.is_nested():
+        request = replace(request, settings=replace(request.settings, protein_keys=True))
     with start_job(options, [], OUTPUTS) as job:
-        outcome = run(
-            job, frame_tasks(job.engine, header, used), replace(request, settings=settings)
-        )
-        tables = in_callers_terms(outcome.tables, given, frame, used, layout.roles)
+        outcome = run(job, frame_tasks(job.engine, span), request)
+        tables = in_callers_terms(outcome.tables, given, frame, span.frame, layout.roles)
         job.lends_work_files = False
     return as_result(outcome, tables, given)

@@ -65,8 +65,8 @@ def _fit_trees(features: np.ndarray, is_target: np.ndarray, seed: int) -> tuple[
         l2_regularization=1.0,
         max_features=0.5,
         max_bins=127,
-        monotonic_cst=[0] * (len(features) - 2)
-        + [1, 1],  # more linear score or margin is never worse
+        # A higher linear score or margin is never worse.
+        monotonic_cst=[0] * (len(features) - 2) + [1, 1],
         early_stopping=False,
         random_state=seed % 2**32,
     )

@@ -51,11 +51,7 @@ def chart_data(
         for band in range(10)
         if (n_targets := int(((rows := bands == band) & ~is_decoy).sum())) >= 20
     ]
-    weights = (
-        pl.DataFrame({"feature": model.features, **model.weights_by_fold()})
-        if model
-        else pl.DataFrame()
-    )
+    size = pl.sum_horizontal(pl.exclude("feature")).abs()
     doubtful = runs.sort(pl.col("flag").is_null(), "accepted_share", "run").head(_MOST_RUNS)
     return {
         "qvalues": THRESHOLDS.tolist(),
@@ -65,8 +61,6 @@ def chart_data(
             for name, values in shares.items()
         },
         "peps": observed,
-        "weights": weights.sort(-pl.sum_horizontal(pl.exclude("feature")).abs()).to_dicts()
-        if model
-        else [],
+        "weights": model.weight_table().sort(-size).to_dicts() if model else [],
         "runs": doubtful.sort("run").drop("n_decoys", "n_psms").to_dicts(),
     }

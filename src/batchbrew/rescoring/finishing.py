@@ -8,6 +8,7 @@ import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, read_all
 from batchbrew.formats.peptides import as_lists
+from batchbrew.formats.psms import IDENTIFIERS
 from batchbrew.rescoring.confidence import Confidence
 from batchbrew.rescoring.entrapment import is_entrapment
 from batchbrew.rescoring.pairing import pair_winners
@@ -18,7 +19,6 @@ from batchbrew.rescoring.settings import REPORTED_FDR, Settings
 from batchbrew.rescoring.tally import Tally
 from batchbrew.stats.hashing import combine
 
-_IDENTIFIERS = ("run", "spectrum_id", "psm_id", "peptidoform", "peptide", "proteins", "group")
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = ("peptide_qvalue", "protein_qvalue")
 
@@ -147,7 +147,7 @@ def finish_psms(
     else:
         table = table.with_columns(run_qvalue="qvalue")
     # A frame's identifiers come from the caller's own columns, by `row`.
-    identifiers = () if "row" in table and store.table_format is None else _IDENTIFIERS
+    identifiers = () if "row" in table and store.table_format is None else IDENTIFIERS
     columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED)
     is_sampled = table["tie"].to_numpy() < sampled_share * 2.0**32
     return FinishedPsms(

@@ -107,7 +107,7 @@ def parse(
                 continue
             if not any(layout is seen for seen in parsed.layouts):
                 parsed.layouts.append(layout)
-            frame = canonical_psms(batch, layout, columns.pair_pattern)
+            frame = canonical_psms(batch, layout, columns)
             parsed.sources |= dict.fromkeys(batch.names_with_rows())
             parsed.missing += _missing_cells(frame, layout.features)
             yield frame, _count_runs(frame, batch)

@@ -10,49 +10,25 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
 from batchbrew.engine.partitions import busy_buckets, partition
 from batchbrew.errors import listing, require
-from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import FrameSpan
-from batchbrew.formats.sources import Source, Span
+from batchbrew.formats.sources import Span
 from batchbrew.rescoring import rollup
 from batchbrew.rescoring.charts import chart_data
 from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
 from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.pairing import read_pairs
+from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.runs import RunCounts, run_notes, run_table
 from batchbrew.rescoring.scoring import score_partition
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
 from batchbrew.rescoring.stored import StoredCohort
 from batchbrew.rescoring.tables import Tables
 from batchbrew.rescoring.tally import Tally
-from batchbrew.rescoring.training import check_saved, train
+from batchbrew.rescoring.training import Trained, check_saved, train
 
 LEVELS = ("psms", "peptidoforms", "peptides", "proteins")
 OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", FILE_NAME)
-
-
-@dataclass(frozen=True)
-class Request:
-    columns: PsmColumns
-    settings: Settings
-    model: Model | None = None
-    """A saved model, to apply in place of training."""
-    cohort: StoredCohort | None = None
-    estimator: Any = None
-    pairs: Sequence[Source] = ()
-
-    @property
-    def is_data(self) -> bool:
-        return self.estimator is None and (self.model is None or self.model.is_data)
-
-    def recipe(self) -> object:
-        return (
-            self.columns,
-            self.settings,
-            self.pairs,
-            self.model and self.model.encode(),
-            self.cohort and self.cohort.parts,
-        )
 
 
 @dataclass
@@ -63,39 +39,31 @@ class Outcome:
 
 
 def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request) -> Outcome:
-    engine, settings, model = job.engine, request.settings, request.model
+    engine, settings = job.engine, request.settings
     data = ingest(engine, tasks, request.columns)
-    notes = _input_notes(data, settings)
-    trained = None
-    if settings.training is not None or model is not None:
-        trained = (
-            check_saved(engine, data, model, settings.keep_leaks)
-            if model
-            else train(engine, data, settings, request.estimator)
-        )
-        model = trained.model
-        notes += trained.notes
+    notes, trained = _input_notes(data, settings), _trained(engine, data, request)
+    model = trained.model if trained else None
     if request.cohort is not None:
         data = _joined(data, request.cohort)
     tables, counts = _score_and_count(engine, data, replace(request, model=model))
 
     runs = run_table(data.runs, counts, settings.decoy_weight)
     tables.parts["runs"] = [engine.store.emit(runs)]
-    files: dict[str, bytes] = {}
-    if model is not None:
-        weights = pl.DataFrame({"feature": model.features, **model.weights_by_fold()})
-        tables.parts["feature_weights"] = [engine.store.emit(weights)]
-        files = {FILE_NAME: model.encode()} if model.is_data else {}
+    if trained:
+        tables.parts["feature_weights"] = [engine.store.emit(trained.model.weight_table())]
+        notes += trained.notes
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
-    summary = _summary(data, request, tables, model, notes)
-    summary |= {
-        "leaks": trained.leaks if trained else [],
-        "leaks_checked": bool(trained and trained.findings.is_complete),
-    }
-    tallies = {level: tables.tallies[level] for level in LEVELS if level in tables.tallies}
-    summary["charts"] = chart_data(tallies, tables.psm_sample, runs, model, settings.decoy_weight)
-    summary["charts"]["gain"] = trained and trained.findings.gain
+    summary = _summary(data, request, tables, runs, trained, notes)
+    files = {FILE_NAME: model.encode()} if model and model.is_data else {}
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
+
+
+def _trained(engine: Engine, data: Input, request: Request) -> Trained | None:
+    if request.model is not None:
+        return check_saved(engine, data, request.model, request.settings.keep_leaks)
+    if request.settings.training is not None:
+        return train(engine, data, request.settings, request.estimator)
+    return None
 
 
 def _joined(data: Input, cohort: StoredCohort) -> Input:
@@ -156,9 +124,9 @@ def _input_notes(data: Input, settings: Settings) -> list[str]:
         )
     if data.looks_filtered:
         notes.append(
-            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks "
-            "filtered to "
-            "a low FDR already. Subtle leaks cannot be seen; give the unfiltered search if you can."
+            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks filtered "
+            "to a low FDR already. Subtle leaks cannot be seen; give the unfiltered search if you "
+            "can."
         )
     if settings.decoy_pattern and "proteins" not in data.roles:
         notes.append("decoy_pattern has no effect, since there is no protein column.")
@@ -181,32 +149,42 @@ def _why_nothing_passed(psms: Tally) -> list[str]:
 
 
 def _summary(
-    data: Input, request: Request, tables: Tables, model: Model | None, notes: list[str]
+    data: Input,
+    request: Request,
+    tables: Tables,
+    runs: pl.DataFrame,
+    trained: Trained | None,
+    notes: list[str],
 ) -> dict[str, Any]:
-    psms = tables.tallies["psms"]
+    settings, model = request.settings, trained.model if trained else None
+    tallies = {level: tables.tallies[level] for level in LEVELS if level in tables.tallies}
+    psms = tallies["psms"]
+    charts = chart_data(tallies, tables.psm_sample, runs, model, settings.decoy_weight)
     return {
         "job": "rescore" if model else "evaluate",
         "n_runs": data.runs.height,
         "n_matches": int(data.runs["n_matches"].sum()),
         "n_decoys": int(data.runs["n_decoys"].sum()),
         "fdr": REPORTED_FDR,
-        "discoveries": {
-            name: tables.tallies[name].at() for name in LEVELS if name in tables.tallies
-        },
+        "discoveries": {level: tally.at() for level, tally in tallies.items()},
         "notes": notes,
-        "pi0": request.settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
+        "pi0": settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
         "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],
         "features": list(model.features) if model else [],
         "model": model and model.kind,
-        "entrapment": request.settings.entrapment
-        and entrapment_summary(tables.tallies, request.settings.entrapment_ratio),
+        "entrapment": settings.entrapment
+        and entrapment_summary(tables.tallies, settings.entrapment_ratio),
         "paired_share": tables.paired_share,
         "pairs": [str(source.path) for source in request.pairs],
+        "used_columns": dict(data.layout.roles),
         "unused_columns": list(data.layout.unused),
         "filled_cells": data.filled_cells,
         "empty_runs": data.empty_sources,
-        "decoy_pattern": tables.decoy_pattern or request.settings.decoy_pattern,
-        "settings": asdict(request.settings),
+        "decoy_pattern": tables.decoy_pattern or settings.decoy_pattern,
+        "settings": asdict(settings),
         "columns": asdict(request.columns),
         "inputs": data.inputs,
+        "leaks": trained.leaks if trained else [],
+        "leaks_checked": bool(trained and trained.findings.is_complete),
+        "charts": charts | {"gain": trained and trained.findings.gain},
     }

@@ -72,13 +72,10 @@ class Fold:
 
     def as_weights(self) -> tuple[np.ndarray, np.ndarray]:
         """The final score's weights on standardised and on raw features, the intercept last."""
-        intercept, raw = (
-            (self.intercept - self.zero) / self.unit,
-            self.weights / self.scale / self.unit,
-        )
-        return np.append(self.weights / self.unit, intercept), np.append(
-            raw, intercept - sum((raw * self.mean).tolist())
-        )
+        intercept = (self.intercept - self.zero) / self.unit
+        raw = self.weights / self.scale / self.unit
+        raw_intercept = intercept - sum((raw * self.mean).tolist())
+        return np.append(self.weights / self.unit, intercept), np.append(raw, raw_intercept)
 
     def score(self, columns: np.ndarray) -> np.ndarray:
         raw = self.as_weights()[1]
@@ -180,6 +177,9 @@ class Model:
         return {
             f"fold_{number}": fold.weights for number, fold in enumerate(self.first_folds, start=1)
         }
+
+    def weight_table(self) -> pl.DataFrame:
+        return pl.DataFrame({"feature": self.features, **self.weights_by_fold()})
 
     def encode(self) -> bytes:
         require(self.is_data, "A model with a classifier of your own cannot be saved.")

@@ -49,11 +49,8 @@ class RunCounts:
 
 
 def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.DataFrame:
-    psms, decoys, n_null = (
-        pl.col("psms"),
-        decoy_weight * pl.col("accepted_decoys"),
-        pl.col("n_null"),
-    )
+    psms, n_null = pl.col("psms"), pl.col("n_null")
+    decoys = decoy_weight * pl.col("accepted_decoys")
     rate = psms / pl.col("n_psms")
     expected = 2 * REPORTED_FDR * psms + 1
     imbalance = (pl.col("null_decoys") - n_null / (1 + decoy_weight)).abs()

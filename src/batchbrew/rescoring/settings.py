@@ -35,8 +35,6 @@ class Training:
 
 @dataclass(frozen=True)
 class Settings:
-    training: Training | None
-    """None takes the score from the input, or from a saved model."""
     seed: int = 42
     multi_rank: bool = False
     decoy_pattern: str | None = None
@@ -45,6 +43,8 @@ class Settings:
     entrapment_ratio: float = 1.0
     keep_leaks: bool = False
     lower_is_better: bool = False
+    training: Training | None = None
+    """None takes the score from the input, or from a saved model."""
     protein_keys: bool = False
     """Whether proteins are one key per match, and not a list to infer groups from."""
 

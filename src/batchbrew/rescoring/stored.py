@@ -14,6 +14,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats import documents, output, parquet
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.formats.paths import PathLike, as_path
+from batchbrew.formats.psms import IDENTIFIERS
 from batchbrew.formats.sources import Source, find_sources, stem
 from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.rollup import Level
@@ -21,16 +22,6 @@ from batchbrew.rescoring.scoring import Scored, start_rollups
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.hashing import hash_repetitive_text, hash_text
 
-_COLUMNS = (
-    "run",
-    "spectrum_id",
-    "psm_id",
-    "peptidoform",
-    "peptide",
-    "proteins",
-    "is_decoy",
-    "score",
-)
 _BYTES_PER_WINNER = 250
 
 
@@ -114,7 +105,10 @@ def _read_winners(
 ) -> tuple[Scored, int]:
     part, first, rows = item
     with parquet.reading(part):
-        table = parquet.scan(part.path).slice(first, rows).select(*_COLUMNS, pl.col("^group$"))
+        table = parquet.scan(part.path).slice(first, rows)
+        table = table.select(
+            pl.selectors.by_name(*IDENTIFIERS, "is_decoy", "score", require_all=False)
+        )
         winners = (
             table.with_columns(pl.col("proteins").list.join(LIST_SEPARATOR)).collect().rechunk()
         )

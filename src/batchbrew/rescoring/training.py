@@ -102,41 +102,30 @@ def _boosted(
     shared: Mapping[str, Any],
     notes: list[str],
 ) -> Model:
-    trainer, folds = shared["trainer"], list(linear.folds)
-    boosted = engine.map(
-        "Boosting", _boost_fold, list(zip(numbers, folds, strict=True)), checks=True, **shared
-    )
+    def boost(numbers: Sequence[int | None], folds: Sequence[Fold], checks: bool) -> list[Boosted]:
+        items = list(zip(numbers, folds, strict=True))
+        return engine.map("Boosting", _boost_fold, items, checks=checks, **shared)
+
+    trainer, boosted = shared["trainer"], boost(numbers, linear.folds, checks=True)
     is_learnable = all(b.passed for b in boosted)
+    model = replace(linear, folds=tuple(b.fold for b in boosted))
     if not is_learnable or sum(b.passed - b.passed_linear for b in boosted) <= 0:
         notes.append(
             "Boosting did no better than the SVM on the training rows, so the SVM is kept."
         )
         model = replace(linear, kind="svm")
-    else:
-        model = replace(linear, folds=tuple(b.fold for b in boosted))
     if trainer.estimator is not None or linear.reset or not is_learnable:
         return model
     # Averaging over assignments of peptides to folds takes out much of the luck of one.
     # An average can afford less regularisation than a single model.
-    further = range(len(folds), _BOOST_REPEATS * len(folds))
+    size, train_fdr = len(numbers), trainer.training.train_fdr
+    further = range(size, _BOOST_REPEATS * size)
     bolder = replace(trainer, training=replace(trainer.training, class_costs=_BOLD_COSTS))
     trained = engine.map("Training", _train_fold, further, sample=shared["sample"], trainer=bolder)
-    folds = [
-        fold
-        for first in range(0, len(trained), len(numbers))
-        for fold in on_one_scale(trained[first : first + len(numbers)], trainer.training.train_fdr)
-    ]
+    repeats = (trained[first : first + size] for first in range(0, len(trained), size))
+    folds = [fold for repeat in repeats for fold in on_one_scale(repeat, train_fdr)]
     if model.is_flexible:
-        folds = [
-            b.fold
-            for b in engine.map(
-                "Boosting",
-                _boost_fold,
-                list(zip(further, folds, strict=True)),
-                checks=False,
-                **shared,
-            )
-        ]
+        folds = [b.fold for b in boost(further, folds, checks=False)]
     return replace(model, folds=(*model.folds, *folds), n_repeats=_BOOST_REPEATS)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from batchbrew.retrieval.adducts import ELECTRON, HYDROGEN, Adduct, element_masses, parse_formula
 from batchbrew.retrieval.fragments import COST_STEPS
 from batchbrew.retrieval.library import unpacked
+from batchbrew.stats.segments import spans
 
 NAMES = ("one_cut", "two_cuts", "subformula", "likelihood", "rare_formulas")
 _MOVED_HYDROGENS = np.arange(-3, 4)
@@ -21,6 +22,7 @@ _MOST_PEAKS = 100
 _PRECURSOR_WINDOW = 2.5
 _TOLERANCE_FLOOR_MZ = 200
 _NOISE = 0.004
+_HYDROGENS_PER_ATOM = {"C": 2, "Si": 2, "N": 1, "P": 1, "F": -1, "Cl": -1, "Br": -1, "I": -1}
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def _within(
     first = np.searchsorted(rising, centres - tolerances)
     counts = np.searchsorted(rising, centres + tolerances) - first
     which = np.repeat(np.arange(len(centres)), counts)
-    return which, order[np.arange(len(which)) + (first - np.cumsum(counts) + counts)[which]]
+    return which, order[spans(first, counts)]
 
 
 def _match_fragments(
@@ -143,11 +145,8 @@ def _skeletons(formula: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     masses, room = np.zeros(1), np.full(1, 2)
     if np.prod([n + 1.0 for n in counts.values()]) <= _MOST_SUBFORMULAS:
         for element, n in counts.items():
-            extra = {"C": 2, "Si": 2, "N": 1, "P": 1, "F": -1, "Cl": -1, "Br": -1, "I": -1}.get(
-                element, 0
-            )
             masses = (masses[:, None] + np.arange(n + 1) * element_masses().get(element, 0)).ravel()
-            room = (room[:, None] + np.arange(n + 1) * extra).ravel()
+            room = (room[:, None] + np.arange(n + 1) * _HYDROGENS_PER_ATOM.get(element, 0)).ravel()
     return masses, masses % HYDROGEN, np.minimum(room, hydrogens + 2)
 
 

@@ -60,14 +60,9 @@ class Library:
         missing = wanted.filter(~wanted.is_in(pl.concat(tables)["smiles"].implode())).to_list()
         if missing:
             n_tasks = -(-len(missing) // _TASK_STRUCTURES)
+            tasks = [missing[first::n_tasks] for first in range(n_tasks)]
             with self._engine.in_processes(n_tasks > 1) as engine:
-                tables.append(
-                    pl.concat(
-                        engine.map(
-                            "Structures", stage, [missing[k::n_tasks] for k in range(n_tasks)]
-                        )
-                    )
-                )
+                tables.append(pl.concat(engine.map("Structures", stage, tasks)))
             tables[-1].write_parquet(data := BytesIO(), compression="lz4")
             with suppress(OSError):  # the job does not depend on a writable cache
                 name = hashlib.sha256("\n".join(missing).encode()).hexdigest()[:24]
@@ -113,3 +108,13 @@ def unpacked(column: Sequence[bytes], dtype: type) -> tuple[np.ndarray, np.ndarr
     """Arrays of several structures end to end, and the structure that each value belongs to."""
     sizes = np.array([len(data) for data in column]) // np.dtype(dtype).itemsize
     return np.frombuffer(b"".join(column), dtype), np.repeat(np.arange(len(sizes)), sizes)
+
+
+def fingerprint_matrix(fingerprints: pl.Series) -> Any:
+    from scipy.sparse import csr_array
+
+    bits, owners = unpacked(fingerprints.to_list(), np.uint16)
+    cells = owners.astype(np.int32), bits.astype(np.int32)
+    return csr_array(
+        (np.ones(len(bits), np.float32), cells), (len(fingerprints), structures.FINGERPRINT_BITS)
+    )

@@ -10,8 +10,8 @@ import polars as pl
 
 from batchbrew.errors import InputError, require
 from batchbrew.formats.batch import Header, RoleLayout
-from batchbrew.formats.frames import collected, frame_header, is_frame, to_polars
-from batchbrew.formats.reader import FrameSpan, read
+from batchbrew.formats.frames import is_frame
+from batchbrew.formats.reader import FrameSpan, read, whole_frame
 from batchbrew.formats.sources import Span, find_sources
 from batchbrew.formats.text import read_text
 from batchbrew.retrieval.adducts import plain_formula
@@ -99,18 +99,15 @@ def _given_lists(
         {"list": range(len(members)), "smiles": members},
         {"list": pl.Int64, "smiles": pl.List(pl.String)},
     )
-    return spectra.with_columns(list=pl.Series([numbers[key] for key in keys])), lists.explode(
-        "smiles"
-    )
+    spectra = spectra.with_columns(list=pl.Series([numbers[key] for key in keys]))
+    return spectra, lists.explode("smiles")
 
 
 def _structure_table(
     frame: Any, spans: Sequence[Span | FrameSpan], by: str, library: Library, problems: Problems
 ) -> pl.DataFrame:
     columns = _StructureColumns()
-    if not spans:
-        header = frame_header(frame := collected(frame))
-        spans = [FrameSpan(header, to_polars(frame, columns.resolve(header).dtypes), 0)]
+    spans = spans or [whole_frame(frame, columns)[1]]
     empty = pl.DataFrame(schema={"smiles": pl.String, "mass": pl.Float64, "formula": pl.String})
     parts = [
         pl.DataFrame({role: batch.frame[column] for role, column in layout.roles.items()})
@@ -139,9 +136,8 @@ def _by_mass(
         {"list": np.arange(len(ranges)), "first": ranges[:, 0], "end": ranges[:, 1]}
     )
     lists = lists.select("list", row=pl.int_ranges("first", "end")).explode("row").drop_nulls()
-    return spectra.with_columns(list=numbers.ravel()), lists.select(
-        "list", table["smiles"].gather(lists["row"])
-    )
+    lists = lists.select("list", table["smiles"].gather(lists["row"]))
+    return spectra.with_columns(list=numbers.ravel()), lists
 
 
 def _by_formula(
@@ -151,10 +147,7 @@ def _by_formula(
         formulas = formulas.fill_null("")
         return formulas.replace({formula: plain_formula(formula) for formula in formulas.unique()})
 
-    spectra = spectra.with_columns(plain(spectra["formula"])).with_columns(
-        list=pl.col("formula").rank("dense").cast(pl.Int64)
-    )
-    lists = spectra.select("list", "formula").unique().filter(pl.col("formula") != "")
-    return spectra, lists.join(table.with_columns(plain(table["formula"])), on="formula").drop(
-        "formula"
-    )
+    spectra, table = (rows.with_columns(plain(rows["formula"])) for rows in (spectra, table))
+    spectra = spectra.with_columns(list=pl.col("formula").rank("dense").cast(pl.Int64))
+    formulas = spectra["list", "formula"].unique().filter(pl.col("formula") != "")
+    return spectra, formulas.join(table, on="formula").drop("formula")

@@ -43,9 +43,8 @@ class FingerprintModel:
         predicted /= np.maximum(np.linalg.norm(predicted, axis=1, keepdims=True), 1e-12)
         bits, owners = unpacked(fingerprints, np.uint16)
         sizes = np.bincount(owners)
-        return np.add.reduceat(predicted[:, bits], np.cumsum(sizes) - sizes, axis=1) / np.sqrt(
-            sizes
-        )
+        shared = np.add.reduceat(predicted[:, bits], np.cumsum(sizes) - sizes, axis=1)
+        return shared / np.sqrt(sizes)
 
     def encode(self) -> dict[str, bytes]:
         np.savez(arrays := BytesIO(), **vars(self))

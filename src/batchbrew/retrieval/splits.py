@@ -1,12 +1,16 @@
-"""Folds for testing a retrieval model on familiar and on new chemistry."""
+"""`split`: folds for testing a retrieval model on familiar and on new chemistry."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.structures import FINGERPRINT_BITS
-from batchbrew.retrieval.library import unpacked
+from batchbrew.engine.job import JobOptions
+from batchbrew.errors import require, require_choice
+from batchbrew.formats.frames import Frame
+from batchbrew.formats.paths import PathLike
+from batchbrew.retrieval.library import fingerprint_matrix
+from batchbrew.retrieval.work import opened
 from batchbrew.stats.hashing import hash_text, seeded
 
 SCENARIOS = ("S1", "S2", "S3")
@@ -15,15 +19,44 @@ _LINKED_TANIMOTO = 0.5
 _BLOCK_ROWS = 512
 
 
-def fingerprint_matrix(fingerprints: pl.Series) -> Any:
-    from scipy.sparse import csr_array
+def split(
+    spectra: Any,
+    *,
+    scenario: str = "S2",
+    by: str | None = None,
+    seed: int = 42,
+    cache_dir: PathLike | None = None,
+    **options: Unpack[JobOptions],
+) -> Frame:
+    """Annotated spectra with a `fold` of train, val, calibration or test.
 
-    bits, owners = unpacked(fingerprints.to_list(), np.uint16)
-    cells = owners.astype(np.int32), bits.astype(np.int32)
-    return csr_array((np.ones(len(bits), np.float32), cells), (len(fingerprints), FINGERPRINT_BITS))
+    `by` is the unit that is never divided: "spectrum" (the default in S1), "molecule", "cluster"
+    of like structures (the default otherwise), or a column. In S2 it separates only the held-out
+    spectra from training, and they are then halved by molecule.
+    """
+    require_choice("scenario", scenario, SCENARIOS)
+    by = by or ("spectrum" if scenario == "S1" else "cluster")
+    units = {"spectrum": pl.format("{}:{}", "run", "spectrum_id"), "molecule": pl.col("truth")}
+    extra = [] if by in (*units, "cluster") else [by]
+    with opened(spectra, ["spectra"], cache_dir, options, extra) as work:
+        table, structures = work.annotated()
+        if by == "cluster":
+            table = table.join(_structure_clusters(structures), on="truth", maintain_order="left")
+        else:
+            table = table.with_columns(unit=units.get(by, pl.col(by).cast(pl.String).fill_null("")))
+        table = table.with_columns(_assign_folds(table, scenario, seed)).select(
+            pl.exclude("truth", "unit", "is_negative"),
+            ionmode=pl.when("is_negative").then(pl.lit("negative")),
+        )
+        require(
+            {"train", "calibration", "test"} <= set(table["fold"]),
+            f"There are too few units of the kind {by!r} to fill the folds. Split by a finer one.",
+        )
+        summary = {"job": "split", "folds": dict(sorted(table["fold"].value_counts().rows()))}
+        return work.finish({"spectra": [work.job.engine.store.emit(table)]}, summary, {})["spectra"]
 
 
-def structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
+def _structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
     """Single linkage at a Tanimoto similarity of 0.5. A cluster is named by its first molecule."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -50,7 +83,7 @@ def structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
     return clusters.select("truth", unit=pl.col("truth").min().over("label"))
 
 
-def assign_folds(spectra: pl.DataFrame, scenario: str, seed: int) -> pl.Series:
+def _assign_folds(spectra: pl.DataFrame, scenario: str, seed: int) -> pl.Series:
     """Deal out whole units. In S2, the held-out spectra are then halved by molecule."""
     folds = _dealt(spectra["unit"], _FOLDS, seed)
     if scenario == "S2":

@@ -1,0 +1,77 @@
+"""What a rescoring job is asked to do: train a model, apply a saved one, or extend a cohort."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from batchbrew.errors import require
+from batchbrew.formats import documents
+from batchbrew.formats.psms import PsmColumns
+from batchbrew.formats.sources import Source, find_sources
+from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.settings import Settings, Training, check_pattern
+from batchbrew.rescoring.stored import StoredCohort
+
+_USUAL_COLUMNS = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
+
+
+@dataclass(frozen=True)
+class Request:
+    """As it stands, it takes the score from the input."""
+
+    columns: PsmColumns
+    settings: Settings
+    pairs: Sequence[Source] = ()
+    model: Model | None = None
+    """A saved model, to apply in place of training."""
+    cohort: StoredCohort | None = None
+    estimator: Any = None
+
+    def __post_init__(self) -> None:
+        check_pattern("pair_pattern", self.columns.pair_pattern)
+        require(
+            not self.pairs or self.settings.peptide_fdr == "paired",
+            "A file of pairs needs peptide_fdr paired.",
+        )
+
+    def training(self, training: Training, estimator: Any = None) -> "Request":
+        require(
+            not training.per_run or self.settings.peptide_fdr != "reset",
+            "RESET trains one model, so it excludes per_run.",
+        )
+        return replace(
+            self, settings=replace(self.settings, training=training), estimator=estimator
+        )
+
+    def applying(self, model: Model) -> "Request":
+        require(self.columns.features is None, "A saved model fixes feature_cols.")
+        require(
+            model.reset == (self.settings.peptide_fdr == "reset"),
+            "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
+        )
+        columns = replace(self.columns, features=model.features)
+        return Request(columns, replace(self.settings, seed=model.seed), self.pairs, model)
+
+    def extending(self, cohort: StoredCohort) -> "Request":
+        summary, keep_leaks = cohort.summary, self.settings.keep_leaks
+        columns = documents.restore(PsmColumns, summary["columns"])
+        settings = documents.restore(Settings, summary["settings"])
+        settings = replace(settings, training=None, keep_leaks=keep_leaks)
+        require(
+            self.columns in (_USUAL_COLUMNS, columns)
+            and self.settings in (Settings(keep_leaks=keep_leaks), settings),
+            "extend uses the cohort's own settings. Leave out the other options, or rescore it "
+            "whole.",
+        )
+        pairs = find_sources(summary["pairs"]) if summary["pairs"] else ()
+        columns = replace(columns, features=cohort.model.features)
+        return Request(columns, settings, pairs, cohort.model, cohort)
+
+    @property
+    def can_resume(self) -> bool:
+        """There is no telling whether a classifier of the caller's is still the same."""
+        return self.estimator is None and (self.model is None or self.model.is_data)
+
+    def recipe(self) -> object:
+        model, parts = self.model and self.model.encode(), self.cohort and self.cohort.parts
+        return self.columns, self.settings, self.pairs, model, parts

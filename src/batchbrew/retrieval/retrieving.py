@@ -1,0 +1,166 @@
+"""`retrieve`: spectra and structures to scored candidates."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import polars as pl
+
+from batchbrew.engine.job import JobOptions
+from batchbrew.errors import require, require_choice
+from batchbrew.formats.frames import Frame
+from batchbrew.formats.paths import PathLike
+from batchbrew.retrieval.adducts import parse_adduct
+from batchbrew.retrieval.annotated import Problems, with_truth
+from batchbrew.retrieval.fragments import MOST_ATOMS
+from batchbrew.retrieval.lookup import Search, candidate_lists
+from batchbrew.retrieval.network import FingerprintModel
+from batchbrew.retrieval.scoring import score_lists
+from batchbrew.retrieval.work import HAS_NO_PEAKS, Work, only_fold, opened
+
+_PAIRS_PER_TASK = 50_000
+
+
+@dataclass(repr=False)
+class Retrieval:
+    candidates: Frame
+    """The table that `calibrate` and `predict` read."""
+    problems: Frame
+    """Each spectrum or structure that was skipped or changed, and why."""
+    summary: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return (
+            f"<Retrieval: {self.summary['n_candidates']:,} candidates for "
+            f"{self.summary['n_spectra']:,} spectra>"
+        )
+
+
+def retrieve(
+    spectra: Any,
+    candidates: Any,
+    *,
+    model: FingerprintModel | PathLike | None = None,
+    by: str = "mass",
+    ppm: float = 10,
+    fragment_ppm: float = 15,
+    max_candidates: int | None = None,
+    fold: str | None = None,
+    seed: int = 42,
+    cache_dir: PathLike | None = None,
+    **options: Unpack[JobOptions],
+) -> Retrieval:
+    """Score each spectrum's candidate structures.
+
+    Parameters
+    ----------
+    spectra
+        MGF, MSP or table files, or a frame.
+    candidates
+        A JSON file or dict from true SMILES or spectrum id to a list of SMILES; or a table of
+        structures, searched `by` "mass" within `ppm`, or by "formula".
+    model
+        From `train`. Its cosine is the `score`; without it, fragment evidence is.
+    max_candidates
+        By default 256 for a search, and no limit for given lists.
+    fold
+        Take only the spectra of this fold.
+    """
+    require_choice("by", by, ("mass", "formula"))
+    require(
+        0 < ppm <= 1000 and 0 < fragment_ppm <= 1000,
+        "ppm and fragment_ppm must be above 0 and at most 1000.",
+    )
+    require(max_candidates is None or max_candidates >= 1, "max_candidates must be at least 1.")
+    if not (model is None or isinstance(model, FingerprintModel)):
+        model = FingerprintModel.load(model)
+    with opened(spectra, ["candidates"], cache_dir, options) as work:
+        engine = work.job.engine
+        table = only_fold(work.spectra, fold) if fold else work.spectra
+        table, tasks = _matched(work, table, candidates, Search(by, ppm, max_candidates, seed))
+        with engine.in_processes(len(tasks) > 1) as pool:
+            scored = pool.map("Scoring", score_lists, tasks, model=model, fragment_ppm=fragment_ppm)
+        unknown = [] if table["truth"].count() else ["is_correct", "molecule"]
+        unknown += ["run"] if (table["run"] == "").all() else []
+        summary = {
+            "job": "retrieve",
+            "n_spectra": table.height,
+            "n_candidates": sum(part.height for part in scored),
+            "score": "cosine" if model else "fragment evidence",
+        }
+        tables = work.finish(
+            {"candidates": [engine.store.emit(part.drop(unknown)) for part in scored]}, summary, {}
+        )
+    return Retrieval(tables["candidates"], tables["problems"], summary)
+
+
+def _matched(
+    work: Work, spectra: pl.DataFrame, candidates: Any, search: Search
+) -> tuple[pl.DataFrame, list[tuple[pl.DataFrame, pl.DataFrame]]]:
+    """The spectra that have candidates, and the tasks that score them."""
+    problems = work.problems
+    spectra = _with_neutral_mass(spectra, problems)
+    spectra, lists = candidate_lists(spectra, candidates, search, work.library, problems)
+    structures = work.library.structures(pl.concat([lists["smiles"], spectra["smiles"]]))
+    _note_structures(structures.join(lists, on="smiles", how="semi"), problems)
+    # Stereoisomers and salts of one structure are one candidate.
+    lists = (
+        lists.join(structures["smiles", "inchikey"].drop_nulls(), on="smiles")
+        .sort("list", "inchikey", "smiles")
+        .unique(["list", "inchikey"], keep="first", maintain_order=True)
+    )
+    spectra = with_truth(spectra, structures, problems)
+    is_unmatched = ~pl.col("list").is_in(lists["list"].implode())
+    spectra = problems.without(spectra, is_unmatched, "it has no candidates")
+    return spectra, _tasks(spectra, lists, structures.drop("inchikey"))
+
+
+def _with_neutral_mass(spectra: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+    spectra = problems.without(spectra, HAS_NO_PEAKS, "it has no peaks")
+    is_missing = ~(pl.col("precursor_mz").fill_nan(None) > 0).fill_null(False)
+    spectra = problems.without(spectra, is_missing, "it has no precursor m/z")
+    masses = [
+        adduct.neutral_mass(mz) if (adduct := parse_adduct(name, is_negative)) else None
+        for name, is_negative, mz in spectra.select(
+            "adduct", "is_negative", "precursor_mz"
+        ).iter_rows()
+    ]
+    spectra = spectra.with_columns(neutral_mass=pl.Series(masses, dtype=pl.Float64))
+    problems.note(
+        spectra.filter(pl.col("adduct").is_null()), "has no adduct, so [M+H]+ or [M-H]- is assumed"
+    )
+    return problems.without(
+        spectra, pl.col("neutral_mass").is_null(), "its adduct is not understood"
+    )
+
+
+def _note_structures(structures: pl.DataFrame, problems: Problems) -> None:
+    is_parsed = pl.col("inchikey").is_not_null()
+    for condition, problem in [
+        (~is_parsed, "skipped: it does not parse"),
+        (
+            is_parsed & pl.col("smiles").str.contains(".", literal=True),
+            "is a salt, so its largest part is used",
+        ),
+        (pl.col("masses").bin.size() == 0, f"has over {MOST_ATOMS} atoms, so it is not fragmented"),
+    ]:
+        problems.add(structures.filter(condition)["smiles"], "structure", problem)
+
+
+def _tasks(
+    spectra: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame
+) -> list[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Whole lists with their spectra, in bundles of about equal work."""
+    sizes = (
+        spectra.group_by("list")
+        .len()
+        .join(lists.group_by("list").len("width"), on="list")
+        .sort("list")
+    )
+    work = (pl.col("len").cast(pl.Int64) + 2) * pl.col("width")
+    tasks = sizes.select("list", task=work.cum_sum() // _PAIRS_PER_TASK)
+    lists = lists.join(structures, on="smiles", maintain_order="left")
+    own_spectra, own_lists = (
+        t.join(tasks, on="list", maintain_order="left").partition_by("task", as_dict=True)
+        for t in (spectra, lists)
+    )
+    return [(own_spectra[task], own_lists[task]) for task in sorted(own_spectra)]

@@ -1,0 +1,62 @@
+"""`train`: annotated spectra to a fingerprint model."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from batchbrew.engine.job import JobOptions
+from batchbrew.engine.store import Store
+from batchbrew.errors import require
+from batchbrew.formats.paths import PathLike
+from batchbrew.retrieval import network
+from batchbrew.retrieval.library import fingerprint_matrix
+from batchbrew.retrieval.network import FingerprintModel
+from batchbrew.retrieval.work import HAS_NO_PEAKS, only_fold, opened
+
+
+def train(
+    spectra: Any,
+    *,
+    members: int = 2,
+    epochs: int = 20,
+    seed: int = 42,
+    cache_dir: PathLike | None = None,
+    **options: Unpack[JobOptions],
+) -> FingerprintModel:
+    """Learn to predict fingerprints from annotated spectra: the `train` fold, if there is one."""
+    require(members >= 1 and epochs >= 1, "members and epochs must be at least 1.")
+    with opened(spectra, network.FILES, cache_dir, options) as work:
+        if work.spectra["fold"].count():
+            work.spectra = only_fold(work.spectra, "train")
+        table, structures = work.annotated()
+        table = work.problems.without(table, HAS_NO_PEAKS, "it has no peaks")
+        table = table.join(structures.select("smiles", "bits"), on="smiles", maintain_order="left")
+        peaks, fingerprints = network.binned(table), fingerprint_matrix(table["bits"])
+        bins, bits = np.unique(peaks.indices), np.unique(fingerprints.indices)
+        require(len(bins), "No spectrum has a peak below m/z 1005.")
+        sizes = np.diff(fingerprints.indptr)
+        fingerprints.data *= np.repeat(np.sqrt(sizes.mean() / sizes), sizes)
+        fitted = work.job.engine.map(
+            "Training",
+            _fit_member,
+            range(seed, seed + members),
+            peaks=peaks[:, bins],
+            fingerprints=fingerprints[:, bits],
+            epochs=epochs,
+        )
+        model = network.joined(fitted, bins, bits)
+        summary = {
+            "job": "train",
+            "n_spectra": table.height,
+            "n_molecules": table["truth"].n_unique(),
+        }
+        work.finish(
+            {}, summary | {"members": members, "epochs": epochs, "seed": seed}, model.encode()
+        )
+    return model
+
+
+def _fit_member(
+    seed: int, store: Store, peaks: Any, fingerprints: Any, epochs: int
+) -> list[np.ndarray]:
+    return network.fit_member(peaks, fingerprints, epochs, seed)
