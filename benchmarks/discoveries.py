@@ -1,6 +1,7 @@
 """Discoveries on the public PIN files in FOLDER, each beside a check of its error."""
 
 import logging
+from operator import itemgetter
 from pathlib import Path
 
 import click
@@ -19,6 +20,7 @@ PERCOLATOR_PEPTIDOFORMS = {  # version 3.08 with -Y, at 1%
     "msfragger_msbooster_nanopots": 1_173,
     "maxquant_oktoberfest_plasma": 737,
     "comet_entrap_human": 1_013,
+    "comet_entrap_BSA_3runs": 0,
 }
 
 
@@ -43,7 +45,7 @@ def main(folder: Path, seeds: int) -> None:
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
     rows, trapped = [], {}
     with scratch() as work:
-        for name, count in PERCOLATOR_PEPTIDOFORMS.items():
+        for name, count in filter(itemgetter(1), PERCOLATOR_PEPTIDOFORMS.items()):
             pin, row = folder / f"{name}.pin", {"file": name, "Percolator": count}
             for model in ("svm", "lda", "boost"):
                 summaries = [

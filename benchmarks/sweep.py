@@ -81,7 +81,7 @@ def molecule_cases() -> list[Case]:
     cases = [
         *(command("calibrate", shape, "mapie calibrate", 5) for shape in shapes),
         *(command(predict, shape, "mapie predict", 5) for shape in shapes),
-        command(f"{predict} --ray local", table, "mapie predict", 50),
+        command(f"{predict} --ray local", table, "mapie predict", 5),
         Case("calibrate and predict", "paths", table, "sets_paths", "mapie", 5),
     ]
     for kind in ("polars", "pandas"):

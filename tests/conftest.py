@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import SHARED_DATA
 from hypothesis import HealthCheck, settings
@@ -9,7 +11,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=60,
+    max_examples=int(os.environ.get("BATCHBREW_TEST_EXAMPLES", 60)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

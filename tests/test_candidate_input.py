@@ -233,3 +233,18 @@ def test_a_column_that_the_calibration_needs_is_named():
         bb.InputError, match=r"no column 'precursor_mz'.*calibration was made with it"
     ):
         predict(new=NEW.drop("precursor_mz"), condition_on="precursor_mz")
+
+
+def test_repeated_candidates_are_counted_in_a_note():
+    known, new = (pl.concat([table, table.head(7)]) for table in (KNOWN, NEW))
+    calibration = bb.calibrate(known)
+    for summary in (calibration.summary, calibration.predict(new).summary):
+        assert any(note.startswith("7 rows repeat") for note in summary["notes"])
+
+
+def test_sets_do_not_depend_on_what_becomes_of_the_array():
+    probabilities, labels = probability_array(300, 5)
+    calibration = bb.calibrate(probabilities, labels)
+    expected, later = calibration.predict(probabilities).sets, calibration.predict(probabilities)
+    probabilities[:] = 0.2
+    assert later.sets.equals(expected)

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import polars as pl
 import pytest
+from calls import mapie_calibrated
 from helpers import assert_at_most
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,23 +134,8 @@ def test_sets_match_a_naive_reference_with_ties_and_zeros(known, new, alpha, non
 
 
 def test_lac_sets_agree_with_mapie():
-    from mapie.classification import SplitConformalClassifier
-    from sklearn.base import BaseEstimator, ClassifierMixin
-
-    class Given(ClassifierMixin, BaseEstimator):
-        def fit(self, X, y):
-            self.classes_ = np.arange(X.shape[1])
-            return self
-
-        def predict_proba(self, X):
-            return X
-
-        def predict(self, X):
-            return X.argmax(axis=1)
-
     (known, labels), (new, _) = probability_array(2000, 20, 1), probability_array(2000, 20, 2)
-    peer = SplitConformalClassifier(Given().fit(known, labels), confidence_level=0.9, prefit=True)
-    theirs = peer.conformalize(known, labels).predict_set(new)[1][:, :, 0]
+    theirs = mapie_calibrated(known, labels).predict_set(new)[1][:, :, 0]
     ours = bb.calibrate(known, labels, **TEXTBOOK).predict(new).mask
     # MAPIE's quantile can lie one order statistic above the textbook's.
     assert not (ours & ~theirs).any()

@@ -7,6 +7,7 @@ import pytest
 from helpers import FRAME_COLUMNS, assert_same_tables
 
 import batchbrew as bb
+from batchbrew.engine import partitions
 from batchbrew.rescoring import training
 
 DIVISIONS = [
@@ -73,3 +74,28 @@ def test_files_of_one_name_are_two_runs(pins, tmp_path):
         shutil.copy(pins[0], tmp_path / folder / "run.pin")
     counts = bb.rescore(tmp_path).psms.collect()["run"].value_counts()
     assert dict(counts.rows()) == {"a/run": 1500, "b/run": 1500}
+
+
+@pytest.mark.parametrize("memory_limit", [None, "12MB"])
+@pytest.mark.parametrize("moved", [0, 1, 700])
+def test_a_large_run_is_shuffled_only_if_its_spectra_are_apart(
+    moved, memory_limit, pins, tmp_path, monkeypatch
+):
+    header, *lines = pins[0].read_text().splitlines(keepends=True)
+    apart = lines[100:][: 2 * moved : 2]
+    together = [line for line in lines if line not in apart]
+    (pin := tmp_path / pins[0].name).write_text("".join([header, *together, *apart]))
+    split, shuffled = partitions._split, []
+    monkeypatch.setattr(partitions, "_split", lambda *a, **k: shuffled.append(1) or split(*a, **k))
+    result = bb.rescore(pin, n_partitions=5, memory_limit=memory_limit)
+    assert bool(shuffled) == bool(moved)
+    assert_same_tables(result, bb.rescore(pins[0], n_partitions=1))
+
+
+@pytest.mark.parametrize("remark", ["plain", 'a "quoted" word', "many\nlines\n" * 20])
+def test_one_table_is_divided_only_between_its_rows(remark, matches, tmp_path):
+    table = matches.with_columns(pl.col("proteins").list.join(";"), remark=pl.lit(remark))
+    table.head(2000).write_csv(path := tmp_path / "table.csv")
+    result = bb.rescore(path, n_partitions=7)
+    assert result.summary["n_matches"] == 2000
+    assert_same_tables(result, bb.rescore(path, n_partitions=1))

@@ -5,6 +5,8 @@ import re
 import polars as pl
 import pytest
 from helpers import assert_same_tables, cli
+from hypothesis import given
+from hypothesis import strategies as st
 from xopen import xopen
 
 import batchbrew as bb
@@ -212,3 +214,23 @@ def test_files_may_differ_in_charge_columns_only(tmp_path):
     pin.drop("feature_1").write_csv(tmp_path / "c.pin", separator="\t")
     with pytest.raises(bb.InputError, match=r"c\.pin lacks the numeric column 'feature_1'"):
         bb.rescore(tmp_path)
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(["P1", "XP1", "", " "]), max_size=7), min_size=2, max_size=5)
+)
+def test_every_protein_of_a_line_is_read(tmp_path_factory, lists):
+    lines = [
+        "\t".join([f"{n}\t{(-1) ** n}\t{n}\t0.5\tK.PEPTIDE.A\tP0", *names])
+        for n, names in enumerate(lists)
+    ]
+    pin = tmp_path_factory.getbasetemp() / "proteins.pin"
+    pin.write_text("\n".join(["SpecId\tLabel\tScanNr\tscore\tPeptide\tProteins", *lines, ""]))
+    found = bb.evaluate(pin).psms.sort("psm_id").collect()["proteins"].to_list()
+    assert found == [["P0", *filter(str.strip, names)] for names in lists]
+
+
+def test_an_empty_file_of_pairs_is_refused(pins, tmp_path):
+    (tmp_path / "pairs.csv").write_text("target,decoy\n\n")
+    with pytest.raises(bb.InputError, match="holds no pairs"):
+        bb.rescore(pins[0], peptide_fdr="paired", pairs=tmp_path / "pairs.csv")

@@ -5,23 +5,13 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from discoveries import PERCOLATOR_PEPTIDOFORMS
 from helpers import FRAME_COLUMNS, assert_at_most, naive_qvalues
 from hypothesis import given
 from hypothesis import strategies as st
 
 import batchbrew as bb
 from batchbrew.simulate import Cohort, true_errors, with_truth
-
-PERCOLATOR_PEPTIDOFORMS = {
-    "tide_phospho_rep1": 19_722,
-    "tide_scope2_FP97AA": 2_764,
-    "sequest_yeast_percolatorTab": 943,
-    "msfragger_nanopots": 1_112,
-    "msfragger_msbooster_nanopots": 1_173,
-    "maxquant_oktoberfest_plasma": 737,
-    "comet_entrap_human": 1_013,
-    "comet_entrap_BSA_3runs": 0,
-}
 
 
 @pytest.mark.parametrize(("model", "matches_per_spectrum"), [("svm", 1), ("svm", 3), ("lda", 1)])

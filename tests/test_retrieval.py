@@ -5,6 +5,7 @@ import sys
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from helpers import cli
@@ -255,3 +256,15 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "rdkit.RDLogger", None)
     with pytest.raises(bb.InputError, match=r'pip install "\.\[molecules\]"'):
         bb.retrieve(library(), {})
+
+
+def test_a_structure_without_a_usable_mass_gets_its_own():
+    structures = pl.DataFrame({"smiles": ESTERS[:4], "exact_mass": [None, np.nan, np.inf, 0]})
+    assert bb.retrieve(library().head(1), structures).summary["n_candidates"] == 4
+
+
+def test_pandas_cells_may_be_arrays():
+    table = pd.DataFrame(library().head(3).to_dict(as_series=False))
+    table["mzs"] = table["mzs"].map(np.array)
+    found = bb.retrieve(table, pl.DataFrame({"smiles": ESTERS}))
+    assert found.summary["n_spectra"] == 3

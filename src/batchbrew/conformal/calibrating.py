@@ -10,7 +10,7 @@ import polars as pl
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
 from batchbrew.conformal.groups import Groups, find_groups
-from batchbrew.conformal.lists import Lists, Partition, adjacent_lists, load
+from batchbrew.conformal.lists import Lists, Partition, adjacent_lists, load, repeat_notes
 from batchbrew.conformal.reading import Candidates, keep
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import COMPUTED_VARIABLES, FEWEST_TO_TUNE, Settings
@@ -73,7 +73,9 @@ def fit(
         thresholds[0].n_molecules if len(clusters) == 1 else spectra["molecule"].n_unique()
     )
     is_untuned = not (is_probability or settings.temperature or share)
-    notes = _notes(fitted, n_molecules, survey.n_unknown, is_untuned)
+    notes = repeat_notes(survey.n_repeats) + _notes(
+        fitted, n_molecules, survey.n_unknown, is_untuned
+    )
     return fitted, _summary(fitted, n_molecules, tuning.height, notes)
 
 

@@ -85,6 +85,7 @@ class Cut:
     sets: TablePart | None
     kept: Kept | None
     """For arrays."""
+    n_repeats: int
 
 
 def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) -> Cut:
@@ -127,4 +128,5 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
         segment_lengths(starts, len(rising)),
         store.emit(kept.table()) if needs_sets else None,
         kept if lists.table is None else None,
+        lists.n_repeats,
     )

@@ -40,6 +40,7 @@ class Fitted:
             "ids_are_positions": self.ids_are_positions,
         }
         self.spectra.write_parquet(table := BytesIO(), compression="lz4")
+        content["attachment"] = documents.checksum(table.getvalue())
         document = documents.stamped("calibration", FORMAT_VERSION, content)
         return {DOCUMENT: documents.encode(document, None), SPECTRA: table.getvalue()}
 
@@ -55,9 +56,9 @@ class Fitted:
                 Groups(tuple(axes), np.array(document["groups"]["centres"])),
                 tuple(Threshold(**threshold) for threshold in document["thresholds"]),
                 document["ids_are_positions"],
-                pl.read_parquet((folder / SPECTRA).read_bytes()),
+                pl.read_parquet(documents.attachment(folder / SPECTRA, document)),
             )
-        except (KeyError, TypeError, OSError, pl.exceptions.PolarsError) as error:
+        except (KeyError, TypeError, pl.exceptions.PolarsError) as error:
             raise InputError(
                 f"The calibration in {folder} is damaged: {error!r}. Calibrate again."
             ) from None

@@ -1,7 +1,7 @@
 """Whole candidate lists, laid end to end. Lists of one length form a matrix to compute on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -11,7 +11,7 @@ from batchbrew.engine.store import Piece, read_all
 from batchbrew.errors import require
 from batchbrew.formats.candidates import evidence_column
 from batchbrew.stats.hashing import combine
-from batchbrew.stats.segments import all_distinct, rows_by_value
+from batchbrew.stats.segments import all_distinct, count_distinct, rows_by_value
 
 _BLOCK_CELLS = 131_072  # keeps the temporaries in cache
 
@@ -60,6 +60,8 @@ class Lists:
     first_row: int = 0
     columns: np.ndarray | None = None
     """For arrays with gaps, the column of each cell."""
+    n_repeats: int = 0
+    """Rows that named a candidate of their list again."""
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -126,7 +128,14 @@ def load(partition: Partition, sign: int) -> Lists:
     if not all_distinct(lists.keys):
         lists = adjacent_lists(table := table.sort("spectrum_key"))
     pairs = combine(table["spectrum_key"].to_numpy(), table["candidate_key"].to_numpy())
-    return lists if all_distinct(pairs) else adjacent_lists(_without_repeats(table, sign))
+    if n_repeats := table.height - count_distinct(pairs):
+        return replace(adjacent_lists(_without_repeats(table, sign)), n_repeats=n_repeats)
+    return lists
+
+
+def repeat_notes(n_repeats: int) -> list[str]:
+    note = f"{n_repeats:,} rows repeat a candidate of their list. Its best row is kept."
+    return [note] if n_repeats else []
 
 
 def _evidence_columns(table: pl.DataFrame) -> list[str]:

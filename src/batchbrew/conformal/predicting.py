@@ -10,7 +10,7 @@ import polars as pl
 from batchbrew.conformal import metrics, molecules
 from batchbrew.conformal.cutting import CONFIDENCE, Cut, Cutter, Kept, cut
 from batchbrew.conformal.fitted import Fitted
-from batchbrew.conformal.lists import Partition
+from batchbrew.conformal.lists import Partition, repeat_notes
 from batchbrew.conformal.reading import Candidates
 from batchbrew.conformal.settings import COMPUTED_VARIABLES
 from batchbrew.conformal.shift import SAMPLE_SPECTRA, Shift, find_shift
@@ -89,11 +89,10 @@ def predict(
         "molecules": engine.map("Writing molecules", molecules.finish, sent),
     }
     accepted = np.append(0, np.cumsum(counts))[np.searchsorted(qvalues, _Q_THRESHOLDS, "right")]
-    return Predicted(
-        {name: table for name, table in tables.items() if table},
-        _summary(fitted, finished, accepted, shift, reweight),
-        [part.kept for part in cuts if part.kept],
-    )
+    summary = _summary(fitted, finished, accepted, shift, reweight)
+    summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
+    kept = [part.kept for part in cuts if part.kept]
+    return Predicted({name: table for name, table in tables.items() if table}, summary, kept)
 
 
 def _lists(

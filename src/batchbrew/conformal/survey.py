@@ -20,6 +20,7 @@ _LONGEST_LIST_OF_POSITIONS = 20_000
 class Survey:
     n_molecules: int
     n_candidates: int
+    n_repeats: int
     n_unknown: int
     """Spectra without a known truth, which are in no other count."""
     ids_are_positions: bool
@@ -31,6 +32,7 @@ class _Part:
     n_spectra: int
     n_listed: int
     n_candidates: int
+    n_repeats: int
     n_unknown: int
     longest: int
     some_ids: np.ndarray
@@ -59,6 +61,7 @@ def surveyed(engine: Engine, partitions: Sequence[Partition], settings: Settings
     return Survey(
         count_distinct(np.concatenate(molecules)) if molecules else n_spectra,
         sum(part.n_candidates for part in parts),
+        sum(part.n_repeats for part in parts),
         sum(part.n_unknown for part in parts),
         are_positions,
     )
@@ -75,6 +78,7 @@ def _survey(partition: Partition, store: Store, sign: int) -> _Part:
         len(lengths),
         len(segment_starts(lists.correct_spectra)),
         int(lengths.sum()),
+        lists.n_repeats,
         len(known) - len(lengths),
         int(lengths.max(initial=0)),
         ids,

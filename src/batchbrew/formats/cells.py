@@ -63,5 +63,5 @@ def _numbers(batch: Batch, text: pl.Series, comma_is_decimal: bool) -> pl.Series
         text = text.str.replace(",", ".", literal=True)
     numbers = text.cast(pl.Float64, strict=False)
     is_text = numbers.is_null() & ~text.str.to_lowercase().is_in(_MISSING)
-    batch.refuse(is_text, text.name, "is not a number. Correct it, or leave the cell empty.")
+    batch.refuse(is_text, text.name, "is not a number. Correct it.")
     return numbers

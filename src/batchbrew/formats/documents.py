@@ -1,6 +1,7 @@
 """Versioned JSON documents: summaries, models and calibrations."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
@@ -11,6 +12,7 @@ from batchbrew import __version__
 from batchbrew.errors import InputError, require
 
 T = TypeVar("T")
+_CHANGED = "has changed since it was written. Restore it, or run its job again."
 
 
 def stamped(kind: str, version: int, content: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,10 +25,19 @@ def stamped(kind: str, version: int, content: Mapping[str, Any]) -> dict[str, An
 
 
 def encode(document: Mapping[str, Any], indent: int | None = 2) -> bytes:
-    text = json.dumps(
-        document, indent=indent, allow_nan=False, default=lambda array: array.tolist()
-    )
-    return f"{text}\n".encode()
+    """With a checksum, since a changed digit would otherwise just give other numbers."""
+    sealed = {**document, "checksum": checksum(_json(document))}
+    return _json(sealed, indent) + b"\n"
+
+
+def _json(document: Mapping[str, Any], indent: int | None = None) -> bytes:
+    return json.dumps(
+        document, indent=indent, allow_nan=False, default=lambda a: a.tolist()
+    ).encode()
+
+
+def checksum(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}"
 
 
 def restore(cls: type[T], content: Mapping[str, Any]) -> T:
@@ -44,6 +55,8 @@ def load(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
     try:
         document = json.loads(path.read_bytes())
         found, version = document["format"], int(document["format_version"])
+        stated = document.pop("checksum", None)
+        is_whole = stated is None or stated == checksum(_json(document))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} cannot be read as a batchbrew {kind}: {error}") from None
     require(found == f"batchbrew {kind}", f"{path} holds a {found}, not a batchbrew {kind}.")
@@ -52,4 +65,15 @@ def load(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
         f"{path} has format version {version}, and this release reads up to {newest_version}. "
         "Upgrade batchbrew.",
     )
+    require(is_whole, f"{path} {_CHANGED}")
     return document
+
+
+def attachment(path: Path, document: Mapping[str, Any]) -> bytes:
+    """The file that goes with a document, which holds its checksum."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error}.") from None
+    require(document.get("attachment") in (None, checksum(data)), f"{path} {_CHANGED}")
+    return data

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Piece
+from batchbrew.errors import require
 from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.peptides import without_modifications
 from batchbrew.formats.reader import read
@@ -33,6 +34,7 @@ def read_pairs(sources: Sequence[Source]) -> pl.DataFrame:
         sequences = [batch.filled(name, "a peptide") for name in layout.roles.values()]
         keys = [hash_text(text.clone().scatter(*without_modifications(text))) for text in sequences]
         tables.append(pl.DataFrame(keys, tables[0].schema, orient="col"))
+    require(sum(map(len, tables)), f"{sources[0].path} holds no pairs.")
     return pl.concat(tables).group_by("peptide_key").min().sort("peptide_key")
 
 

@@ -114,6 +114,8 @@ def _structure_table(
         for layout, batch in read(spans, columns)
     ]
     table = pl.concat([empty, *parts], how="diagonal").select(pl.col("smiles").fill_null(""), by)
+    if by == "mass":
+        table = table.with_columns(mass=pl.when(pl.col("mass").is_between(1, 1e6)).then("mass"))
     # A table's own value for a salt includes the counter-ion, which the spectrum does not.
     is_open = pl.col(by).is_null() | pl.col("smiles").str.contains(".", literal=True)
     computed = library.properties(table.filter(is_open)["smiles"])

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import InputError
 from batchbrew.formats import documents
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.structures import FINGERPRINT_BITS
@@ -48,17 +46,16 @@ class FingerprintModel:
 
     def encode(self) -> dict[str, bytes]:
         np.savez(arrays := BytesIO(), **vars(self))
-        document = documents.stamped("fingerprint model", FORMAT_VERSION, {"arrays": ARRAYS})
+        content = {"attachment": documents.checksum(arrays.getvalue())}
+        document = documents.stamped("fingerprint model", FORMAT_VERSION, content)
         return {DOCUMENT: documents.encode(document), ARRAYS: arrays.getvalue()}
 
     @classmethod
     def load(cls, folder: PathLike) -> "FingerprintModel":
         path = as_path(folder)
-        documents.load(path / DOCUMENT, "fingerprint model", FORMAT_VERSION)
-        try:
-            return cls(**np.load(BytesIO((path / ARRAYS).read_bytes()), allow_pickle=False))
-        except (OSError, ValueError, TypeError, BadZipFile) as error:
-            raise InputError(f"The model in {path} is damaged: {error}. Train it again.") from None
+        document = documents.load(path / DOCUMENT, "fingerprint model", FORMAT_VERSION)
+        arrays = BytesIO(documents.attachment(path / ARRAYS, document))
+        return cls(**np.load(arrays, allow_pickle=False))
 
     def __repr__(self) -> str:
         return f"<FingerprintModel: {len(self.bins):,} bins to {len(self.bits):,} bits>"
