@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def tune(threads: int | None) -> None:
@@ -24,3 +24,4 @@ def tune(threads: int | None) -> None:
         if mallopt:
             mallopt(_M_MMAP_THRESHOLD, 32 << 20)
             mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+            mallopt(_M_TOP_PAD, 64 << 20)

@@ -171,8 +171,8 @@ class Streamed(Generic[R]):
     rest: list[Piece] = field(default_factory=list)
     """Rows that are left for a shuffle."""
     layouts: list[CandidateLayout] = field(default_factory=list)
-    keys: Scattered | None = None
-    """Every spectrum seen, and whether it was taken as whole. None if that was seen to be wrong."""
+    keys: adjacency.Seen | None = None
+    """None if a list was seen not to be together."""
 
 
 def _frames(
@@ -196,19 +196,16 @@ def _stream(
     shared: dict[str, Any],
 ) -> Streamed[R]:
     streamed: Streamed[R] = Streamed()
-    seen = [pl.DataFrame(schema={"key": pl.UInt64, "is_inner": pl.Boolean})]
-    edges = []
+    slices, edges = adjacency.Slices(), []
     for frame in _frames(spans, columns, block, streamed.layouts):
-        found = adjacency.inner_rows(frame["spectrum_key"].to_numpy())
-        if found is None:
+        inner = slices.inner_rows(frame["spectrum_key"].to_numpy())
+        if inner is None:
             return streamed
-        inner, keys = found
-        seen.append(keys)
         edges.append(adjacency.outer_rows(frame.lazy(), inner))
         if inner.stop:
             streamed.results.append(stage(frame[inner], store, **shared))
     streamed.rest += [store.put(pl.concat(edges, how="diagonal_relaxed"))] if edges else []
-    streamed.keys = adjacency.send_keys(pl.concat(seen), store, _KEY_BUCKETS)
+    streamed.keys = slices.send(store, _KEY_BUCKETS)
     return streamed
 
 

@@ -5,27 +5,47 @@ until the keys of all slices have been compared.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
+from batchbrew.engine.store import Piece, Scattered, Store, by_bucket
 from batchbrew.stats.segments import all_distinct, segment_starts
 
+BYTES_PER_KEY = 64
 
-def inner_rows(keys: np.ndarray) -> tuple[slice, pl.DataFrame] | None:
-    """The rows between the first and the last spectrum, and the keys to check the guess by.
 
-    None if these rows alone disprove it.
-    """
-    starts = segment_starts(keys)
-    if not all_distinct(seen := keys[starts]):
-        return None
-    is_inner = np.zeros(len(starts), bool)
-    is_inner[1:-1] = True
-    rows = slice(int(starts[1]), int(starts[-1])) if is_inner.any() else slice(0, 0)
-    return rows, pl.DataFrame({"key": seen, "is_inner": is_inner})
+@dataclass
+class Seen:
+    """The keys of the spectra in one or more slices."""
+
+    inner: Scattered
+    ends: np.ndarray
+
+
+class Slices:
+    """Takes slices apart, and remembers their keys."""
+
+    def __init__(self) -> None:
+        self._inner, self._ends = [np.zeros(0, np.uint64)], [np.zeros(0, np.uint64)]
+
+    def inner_rows(self, keys: np.ndarray) -> slice | None:
+        """Those between the first and the last spectrum. None if they disprove the guess."""
+        starts = segment_starts(keys)
+        inner = np.sort(keys[starts[1:-1]])
+        if (inner[1:] == inner[:-1]).any():
+            return None
+        self._inner.append(inner)
+        self._ends.append(keys[[0, -1]])
+        return slice(int(starts[1]), int(starts[-1])) if len(inner) else slice(0, 0)
+
+    def send(self, store: Store, n_buckets: int) -> Seen:
+        keys = np.concatenate(self._inner)
+        buckets = (keys >> 32) * n_buckets >> 32  # by the high bits, so sorted keys stay in place
+        inner = store.scatter(pl.DataFrame({"key": keys}), buckets, n_buckets)
+        return Seen(inner, np.concatenate(self._ends))
 
 
 def outer_rows(frame: pl.LazyFrame, inner: slice) -> pl.DataFrame:
@@ -34,18 +54,18 @@ def outer_rows(frame: pl.LazyFrame, inner: slice) -> pl.DataFrame:
     return pl.read_ipc(ends.write_ipc(None).getvalue())
 
 
-def send_keys(seen: pl.DataFrame, store: Store, n_buckets: int) -> Scattered:
-    return store.shuffle(seen, seen["key"].to_numpy(), n_buckets)
-
-
-def were_whole(engine: Engine, sent: Sequence[Scattered | None]) -> bool:
+def were_whole(engine: Engine, sent: Sequence[Seen | None]) -> bool:
     """Whether no inner spectrum has rows anywhere else. None stands for a disproved guess."""
-    senders = [sender for sender in sent if sender is not None]
-    whole = len(senders) == len(sent) and all(engine.map("Checking", _check, by_bucket(senders)))
-    engine.store.release(sender.whole for sender in senders)
-    return whole
+    senders = [seen for seen in sent if seen is not None]
+    are_whole = len(senders) == len(sent)
+    if are_whole:
+        ends = np.unique(np.concatenate([seen.ends for seen in senders]))
+        inboxes = by_bucket([seen.inner for seen in senders])
+        are_whole = all(engine.map("Checking", _check, inboxes, ends=ends))
+    engine.store.release(seen.inner.whole for seen in senders)
+    return are_whole
 
 
-def _check(inbox: Sequence[Piece], store: Store) -> bool:
-    keys, is_inner = (column.to_numpy() for column in read_all(inbox))
-    return all_distinct(np.append(keys[is_inner], np.unique(keys[~is_inner])))
+def _check(inbox: Sequence[Piece], store: Store, ends: np.ndarray) -> bool:
+    keys = (piece.read()["key"].to_numpy() for piece in inbox if piece.rows)
+    return all_distinct(np.concatenate([ends, *keys]))

@@ -15,7 +15,6 @@ from batchbrew.formats.sources import Source, Span
 
 _SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
 _SMALLEST_SHARED_RUN = 48 << 20  # likewise for merging what several workers make of one run
-_BYTES_PER_KEY = 32
 _COST_OF_OPENING = 16 << 10
 _COMPRESSION_RATIO = 4
 
@@ -32,7 +31,7 @@ class Chunk:
 class Ends:
     inner: tuple[int, int]
     outer: Piece
-    keys: Scattered
+    keys: adjacency.Seen
 
 
 @dataclass
@@ -141,7 +140,7 @@ def _has_large_run(engine: Engine, chunks: Sequence[Chunk]) -> bool:
 def _in_place(engine: Engine, chunks: Sequence[Chunk], key: str) -> list[list[Piece]] | None:
     """Each chunk as a partition, and the rows at their ends in the last. None if that is wrong."""
     pieces = [chunk.piece for chunk in chunks]
-    n_buckets = engine.buckets_for(_BYTES_PER_KEY * sum(piece.rows for piece in pieces))
+    n_buckets = engine.buckets_for(adjacency.BYTES_PER_KEY * sum(piece.rows for piece in pieces))
     found = engine.map("Partitioning", _find_ends, pieces, key=key, n_buckets=n_buckets)
     ends = [end for end in found if end]
     fit = sum(end.outer.size for end in ends) < engine.budget.partition_bytes
@@ -155,12 +154,12 @@ def _in_place(engine: Engine, chunks: Sequence[Chunk], key: str) -> list[list[Pi
 
 
 def _find_ends(piece: Piece, store: Store, key: str, n_buckets: int) -> Ends | None:
-    found = adjacency.inner_rows(piece.read([key])[key].to_numpy())
-    if found is None:
+    slices = adjacency.Slices()
+    inner = slices.inner_rows(piece.read([key])[key].to_numpy())
+    if inner is None:
         return None
-    inner, seen = found
     outer = store.put(adjacency.outer_rows(piece.scan(), inner))
-    return Ends((inner.start, inner.stop), outer, adjacency.send_keys(seen, store, n_buckets))
+    return Ends((inner.start, inner.stop), outer, slices.send(store, n_buckets))
 
 
 def _routes(engine: Engine, chunks: Sequence[Chunk]) -> tuple[dict[int, tuple[int, int]], int]:

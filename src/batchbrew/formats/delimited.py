@@ -27,11 +27,11 @@ def parse_blocks(dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes) -> B
         batch = Batch.concat(_parse_irregular(dialect, block, list(dtypes)) for block in blocks)
     frame = batch.frame
     text = pl.col(pl.String)
-    if b" " in data:
+    if has_spaces := b" " in data:
         frame = frame.with_columns(text.str.strip_chars())
     if b"'" in data:  # undo the guard that keeps text from becoming a spreadsheet formula
         frame = frame.with_columns(text.str.replace(r"^'('*[=+@-])", "$1"))
-    if frame[next(iter(dtypes))].has_nulls() or b" " in data:
+    if frame[next(iter(dtypes))].has_nulls() or has_spaces:
         is_blank = [
             pl.col(name).is_null() | (pl.col(name) == "" if dtype == pl.String else False)
             for name, dtype in frame.drop(ROW).schema.items()

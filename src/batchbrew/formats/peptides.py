@@ -48,9 +48,9 @@ def without_modifications(peptidoforms: pl.Series) -> tuple[np.ndarray, pl.Serie
 
 def protein_lists(proteins: pl.Series) -> pl.Series:
     """Accessions separated by tabs or semicolons, to one separator and no empty entries."""
-    is_odd = proteins.str.contains_any([";", " ", "\t\t", "\r", "\n", "\xa0"])
-    is_odd |= proteins.str.starts_with("\t") | proteins.str.ends_with("\t")
-    if len(rows := is_odd.arg_true()):
+    several = proteins.str.contains(r"[;\t\n\r \xa0]").arg_true()
+    rows = several.filter(proteins.gather(several).str.contains(r";|^\s|\s$|\t\s|\s\t"))
+    if len(rows):
         tidy = proteins.gather(rows).str.replace_all(r"[\s;]*[;\t][\s;]*", LIST_SEPARATOR)
         proteins = proteins.clone().scatter(rows, tidy.str.strip_chars())
     return proteins.fill_null("") if proteins.has_nulls() else proteins

@@ -10,6 +10,7 @@ from batchbrew.errors import InputError
 from batchbrew.formats.batch import Header, plain_name
 
 _NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "filename", "expmass", "calcmass")
+_CACHED_BYTES = 1 << 18
 _RETENTION_TIME = ("rt", "retentiontime")
 
 
@@ -69,5 +70,9 @@ def whole_last_field(data: bytes, fields: pl.DataFrame, n_before: int) -> pl.Ser
 
 def _has_gaps(data: bytes) -> bool:
     """Whether two tabs meet. `in` takes twenty times as long, since tabs are everywhere."""
-    pairs = (np.frombuffer(data, np.uint16, (len(data) - start) // 2, start) for start in (0, 1))
-    return any((pair == 0x0909).any() for pair in pairs)
+    text = np.frombuffer(data, np.uint8)
+    for start in range(0, len(text), _CACHED_BYTES):
+        is_tab = text[start : start + _CACHED_BYTES + 1] == ord("\t")
+        if (is_tab[1:] & is_tab[:-1]).any():
+            return True
+    return False

@@ -46,6 +46,10 @@ def feature_column(name: str) -> str:
     return f"feature:{name.casefold()}"
 
 
+def is_feature(column: str) -> bool:
+    return column.startswith(feature_column(""))
+
+
 def is_charge_indicator(feature: str) -> bool:
     """Search engines write one such column per charge that they saw, so a missing one is all 0."""
     return bool(re.fullmatch(r"(charge_?|z=)\d+", feature, re.IGNORECASE))
@@ -53,7 +57,7 @@ def is_charge_indicator(feature: str) -> bool:
 
 def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Identifiers and features apart, since adding a column to a frame can copy all of it."""
-    features = [name for name in matches.columns if name.startswith(feature_column(""))]
+    features = list(filter(is_feature, matches.columns))
     return matches.drop(features).rechunk(), matches[["is_decoy", *features]]
 
 

@@ -18,6 +18,7 @@ from batchbrew.formats.psms import (
     canonical_psms,
     feature_column,
     is_charge_indicator,
+    is_feature,
 )
 from batchbrew.formats.reader import FrameSpan, bundles, read
 from batchbrew.formats.sources import Span
@@ -118,6 +119,9 @@ def parse(
             parsed.runs.append(runs)
             run_rows.update(dict(runs.select("run_key", "n_matches").iter_rows()))
         frame = pl.concat([frame for frame, _ in bundle], how="diagonal")
+        bundle.clear()
+        # Joining the identifiers up now lets the next blocks use their memory.
+        frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
         parsed.chunks.append(Chunk(store.put(frame), run_rows))
     return parsed
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from batchbrew.errors import listing
 from batchbrew.rescoring.settings import REPORTED_FDR
+from batchbrew.stats.segments import segment_starts
 
 _WEAK_SHARE = 0.25
 _NULL_PEP = 0.9
@@ -21,26 +23,32 @@ class RunCounts:
 
     @classmethod
     def of(cls, psms: pl.DataFrame) -> "RunCounts":
-        decoy = pl.col("is_decoy")
-        accepted, null = pl.col("qvalue") <= REPORTED_FDR, pl.col("pep") > _NULL_PEP
-        per_run = (
-            psms.lazy()
-            .group_by("run_key")
-            .agg(
-                n_psms=pl.len(),
-                psms=(accepted & ~decoy).sum(),
-                run_psms=((pl.col("run_qvalue") <= REPORTED_FDR) & ~decoy).sum(),
-                accepted_decoys=(accepted & decoy).sum(),
-                n_null=null.sum(),
-                null_decoys=(null & decoy).sum(),
-            )
+        keys, is_decoy = psms["run_key"].to_numpy(), psms["is_decoy"].to_numpy()
+        passes, passes_in_run = (
+            psms[q].to_numpy() <= REPORTED_FDR for q in ("qvalue", "run_qvalue")
         )
-        decoys = psms.lazy().filter(accepted & decoy).group_by("peptide_key").len()
-        return cls(*pl.collect_all([per_run, decoys]))
+        is_null = psms["pep"].to_numpy() > _NULL_PEP
+        flags = {
+            "n_psms": np.ones(len(keys), bool),
+            "psms": passes & ~is_decoy,
+            "run_psms": passes_in_run & ~is_decoy,
+            "accepted_decoys": passes & is_decoy,
+            "n_null": is_null,
+            "null_decoys": is_null & is_decoy,
+        }
+        starts = segment_starts(keys)
+        counts = {
+            name: np.add.reduceat(flag, starts, dtype=np.uint32) for name, flag in flags.items()
+        }
+        per_run = pl.DataFrame({"run_key": keys[starts], **counts}).group_by("run_key").sum()
+        decoys = (
+            psms[["peptide_key"]].filter(flags["accepted_decoys"]).group_by("peptide_key").len()
+        )
+        return cls(per_run, decoys)
 
     @classmethod
     def merged(cls, parts: Sequence["RunCounts"], peptides: Sequence[pl.DataFrame]) -> "RunCounts":
-        per_run = pl.concat([*(part.per_run for part in parts), *peptides], how="diagonal")
+        per_run = pl.concat([*(part.per_run for part in parts), *peptides], how="diagonal_relaxed")
         decoys = pl.concat(part.accepted_decoys for part in parts)
         totals = pl.all().cast(pl.Int64).sum()
         return cls(
