@@ -15,7 +15,7 @@ from inputs import candidates, made
 import batchbrew as bb
 
 PERCOLATOR = Path(sys.executable).with_name("batchbrew-percolator")
-PATIENCE = 3
+PATIENCE = 2
 """A peer is stopped once it has taken this many times as long as batchbrew."""
 
 

@@ -1,6 +1,6 @@
 """Rank the candidates within each group, learning from those that are wrong by construction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,6 +27,8 @@ from batchbrew.stats.grouping import Grouping, best_first, best_rows, sorting_or
 from batchbrew.stats.hashing import combine, hash_repetitive_text, seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import segment_lengths, segment_starts
+
+_TRAINING_ROWS = 200_000
 
 
 @dataclass(repr=False)
@@ -61,7 +63,7 @@ def rank_within_groups(
     Features are centred within each group. A group's top candidate that is not a known negative
     is its positive, at first by `initial_score_col`. A cross-validated logistic regression, with
     inverse penalty `C`, learns from the rows that `train_col` allows, and positives are picked
-    again until fewer than `tol` of them change.
+    again until fewer than `tol` of them change. From 400,000 such rows on, it learns from a sample.
     """
     require(is_frame(features), "rank_within_groups takes a pandas or Polars frame.")
     require(2 <= n_folds <= 100, "n_folds must be from 2 to 100.")
@@ -94,9 +96,8 @@ def rank_within_groups(
     numbers = Grouping.of(folds << 56 | groups >> 8).numbers.view(np.uint64)
     order = sorting_order(numbers << 32 | (ties >> 32 ^ negative))
     with one_blas_thread():
-        columns = (column[order] for column in values)
         fold_ends = np.cumsum(np.bincount(folds.view(np.int64), minlength=n_folds))
-        ranker = _Ranker(groups[order], columns, negative[order], trainable[order], fold_ends, C)
+        ranker = _Ranker(groups, values, order, negative, trainable, fold_ends, C)
         positives, n_rounds = ranker.top_candidates(initial[order]), 0
         while n_rounds < max_rounds:
             scores, weights = ranker.cross_validate(positives)
@@ -115,12 +116,13 @@ def rank_within_groups(
 
 
 class _Ranker:
-    """Candidates, ordered by fold and then by group."""
+    """Candidates in an `order` that goes by fold and then by group."""
 
     def __init__(
         self,
         groups: np.ndarray,
-        values: Iterable[np.ndarray],
+        values: Sequence[np.ndarray],
+        order: np.ndarray,
         negative: np.ndarray,
         trainable: np.ndarray,
         fold_ends: np.ndarray,
@@ -128,23 +130,28 @@ class _Ranker:
     ) -> None:
         from sklearn.linear_model import LogisticRegression
 
+        groups, negative, trainable = groups[order], negative[order], trainable[order]
         self.starts = segment_starts(groups)
-        self.groups = np.repeat(
-            np.arange(len(self.starts)), segment_lengths(self.starts, len(groups))
-        )
-        self.negative, self.trainable = negative, trainable
-        self.columns = np.array([self._centred(column) for column in values])
+        self.sizes = segment_lengths(self.starts, len(groups))
+        self.groups = np.repeat(np.arange(len(self.starts)), self.sizes)
+        # Groups are in hash order, so every n-th is a fair sample.
+        stride = max(int(np.count_nonzero(trainable)) // _TRAINING_ROWS, 1)
+        self.negative, self.trainable = negative, trainable & (self.groups % stride == 0)
+        self.columns = np.empty((len(values), len(groups)))
+        for column, given in zip(self.columns, values, strict=True):
+            self._centre(given.take(order, out=column, mode="clip"))
         self.folds = [slice(*ends) for ends in pairwise([0, *fold_ends])]
         # Each round starts from the last, and then needs only a step or two.
         options = {"C": C, "solver": "newton-cholesky", "warm_start": True}
         self.classifiers = [LogisticRegression(**options) for _ in self.folds]
 
-    def _centred(self, values: np.ndarray) -> np.ndarray:
-        """A missing value counts as its group's mean."""
-        is_known = np.isfinite(values)
-        values = np.where(is_known, values, 0)
-        means = np.bincount(self.groups, values) / np.maximum(np.bincount(self.groups, is_known), 1)
-        return (values - means[self.groups]) * is_known
+    def _centre(self, values: np.ndarray) -> None:
+        """In place. A missing value counts as its group's mean."""
+        missing = np.flatnonzero(~np.isfinite(values))
+        values[missing] = 0
+        counts = self.sizes - np.bincount(self.groups[missing], minlength=len(self.sizes))
+        values -= np.repeat(np.bincount(self.groups, values) / np.maximum(counts, 1), self.sizes)
+        values[missing] = 0
 
     def ranks(self, scores: np.ndarray) -> np.ndarray:
         ranks = np.empty(len(scores), np.int64)
