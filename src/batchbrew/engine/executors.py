@@ -8,6 +8,8 @@ from typing import Any, Protocol
 
 from threadpoolctl import ThreadpoolController
 
+from batchbrew.engine.budget import usable_cores
+
 ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -25,7 +27,9 @@ class ThreadExecutor:
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
-        self._pool = ThreadPoolExecutor(workers, "batchbrew")
+        # With every core ours, one thread more fills the waits for the GIL.
+        self.threads = workers + (1 < workers == usable_cores())
+        self._pool = ThreadPoolExecutor(self.threads, "batchbrew")
         self._blas = one_blas_thread()
 
     def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:

@@ -133,45 +133,43 @@ def _engine(
     recipe: Callable[[], object] | None,
     other_bytes: int,
 ) -> Iterator[Engine]:
-    n_partitions, workers = options.get("n_partitions"), options.get("n_jobs")
+    n_partitions = options.get("n_partitions")
     require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
-    require(
-        workers is None or workers >= 1 or workers == -1,
-        "n_jobs must be 1 or more, or -1 for all cores.",
-    )
-    workers = None if workers == -1 else workers
-    address, limit = options.get("ray"), options.get("memory_limit")
-    limit = None if limit is None else parse_size(limit)
-    with ExitStack() as stack:
-        executor: Executor
-        if address:
-            from batchbrew.engine.preflight import check_nodes
-            from batchbrew.engine.ray_executor import RayExecutor
-
-            executor = pool = stack.enter_context(closing(RayExecutor(address, workers)))
-            if address != "local":
-                check_nodes(pool, sources, store.folder)
-                limit = limit or pool.node_memory
-            budget = Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
-        else:
-            executor = stack.enter_context(
-                closing(ThreadExecutor(min(workers or usable_cores(), usable_cores())))
-            )
-            budget = Budget.within(limit or default_limit(), executor.workers, on_ray=False)
+    with _executor(options, sources, store.folder) as (executor, budget):
         fits = 1.2 * sum(map(expected_bytes, sources), other_bytes) < budget.held_bytes
         records = None
         if recipe is not None and (not fits or options.get("work_dir")):
             job = repr((__version__, sources, recipe(), store.table_format, n_partitions)).encode()
-            records = Records(
-                store.folder,
-                Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes),
-            )
+            plan = Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes)
+            records = Records(store.folder, plan)
             budget = replace(budget, partition_bytes=records.plan.partition_bytes)
             if records:
                 logger.warning("Resuming: %d finished tasks are reused.", len(records))
         elif fits:
             store.held_bytes = budget.held_bytes
         yield Engine(executor, store, budget, n_partitions, options.get("progress", True), records)
+
+
+@contextmanager
+def _executor(
+    options: JobOptions, sources: Sequence[Source], work_folder: Path
+) -> Iterator[tuple[Executor, Budget]]:
+    workers = None if options.get("n_jobs") == -1 else options.get("n_jobs")
+    require(workers is None or workers >= 1, "n_jobs must be 1 or more, or -1 for all cores.")
+    address, limit = options.get("ray"), options.get("memory_limit")
+    limit = None if limit is None else parse_size(limit)
+    if not address:
+        with closing(ThreadExecutor(min(workers or usable_cores(), usable_cores()))) as local:
+            yield local, Budget.within(limit or default_limit(), local.threads, on_ray=False)
+        return
+    from batchbrew.engine.preflight import check_nodes
+    from batchbrew.engine.ray_executor import RayExecutor
+
+    with closing(RayExecutor(address, workers)) as pool:
+        if address != "local":
+            check_nodes(pool, sources, work_folder)
+            limit = limit or pool.node_memory
+        yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
 
 
 def _work_folder(work_dir: PathLike | None, output: OutputFolder | None) -> Path:

@@ -179,7 +179,6 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Dat
     if asked.pair_pattern or not layout.verbatim:
         runs = _paired(runs, asked.pair_pattern or _CRUX_SEARCH)
     proteins = frame[roles["proteins"]] if "proteins" in roles else _blank(frame.height)
-    masses = frame[roles["exp_mass"]].fill_nan(None) if "exp_mass" in roles else None
     columns = {
         "run": runs,
         "spectrum_id": spectra,
@@ -187,10 +186,11 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Dat
         **_peptide_columns(batch, layout),
         "proteins": proteins.fill_null("") if layout.verbatim else peptides.protein_lists(proteins),
         "is_decoy": is_decoy,
-        "exp_mass": np.zeros(frame.height) if masses is None else masses.fill_null(0),
         "run_key": (run_keys := hash_repetitive_text(runs)),
         "scan_key": combine(run_keys, hash_text(spectra)),
     }
+    if "exp_mass" in roles:
+        columns["exp_mass"] = frame[roles["exp_mass"]]
     if layout.verbatim:
         columns["row"] = frame[ROW]
     if asked.keeps_flanks:

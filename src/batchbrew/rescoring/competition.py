@@ -10,7 +10,10 @@ from batchbrew.stats.segments import all_distinct
 
 def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
     """Add `spectrum_key` and `tie` and, if any spectrum has several matches, `spectrum`."""
-    masses = (matches["exp_mass"].to_numpy() + 0.0).view(np.uint64)
+    masses = np.zeros(1, np.uint64)
+    if "exp_mass" in matches:
+        matches = matches.with_columns(matches["exp_mass"].fill_nan(0).fill_null(0))
+        masses = (matches["exp_mass"].to_numpy() + 0.0).view(np.uint64)
     spectra = combine(matches["scan_key"].to_numpy(), masses)
     identity = combine(spectra, matches["peptidoform_key"].to_numpy())
     matches = matches.with_columns(spectrum_key=spectra)
@@ -59,7 +62,7 @@ def leading_peptides(matches: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
 
 def with_distinct_ids(matches: pl.DataFrame) -> pl.DataFrame:
     """Where one scan is several spectra, add the precursor mass to their `spectrum_id`."""
-    if all_distinct(matches["scan_key"].to_numpy()):
+    if "exp_mass" not in matches or all_distinct(matches["scan_key"].to_numpy()):
         return matches
     mass, scan = pl.col("exp_mass"), pl.col("spectrum_id")
     is_shared = mass.min().over("scan_key") != mass.max().over("scan_key")

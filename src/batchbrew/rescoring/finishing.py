@@ -108,7 +108,7 @@ def finish_rollup(
     item: tuple[Ranked, Bucket],
     store: Store,
     level: Level,
-    lone_run: tuple[str, int] | None,
+    lone_run: int | None,
     settings: Settings,
 ) -> FinishedRollup:
     """A lone run's peptides are the cohort's, which spares a rollup."""
@@ -122,10 +122,11 @@ def finish_rollup(
         if level.is_paired:
             answers = answers.with_columns(pl.col("peptide_qvalue").fill_null(1))  # it lost
         finished.replies = store.reply(answers, bucket.rows_sent)
-    if lone_run and name == "peptide":
-        run = {"run": pl.lit(lone_run[0]), "run_key": pl.lit(lone_run[1], pl.UInt64)}
+    if lone_run is not None and name == "peptide":
         accepted = table.filter(pl.col("peptide_qvalue") <= REPORTED_FDR)
-        finished.run_peptides = store.put(accepted.with_columns(**run))
+        finished.run_peptides = store.put(
+            accepted.with_columns(run_key=pl.lit(lone_run, pl.UInt64))
+        )
     return finished
 
 
@@ -133,6 +134,7 @@ def finish_psms(
     item: tuple[Ranked, Mapping[str, Sequence[Piece]]],
     store: Store,
     settings: Settings,
+    runs: pl.DataFrame,
     n_buckets: int,
     sampled_share: float,
 ) -> FinishedPsms:
@@ -151,7 +153,7 @@ def finish_psms(
     columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED)
     is_sampled = table["tie"].to_numpy() < sampled_share * 2.0**32
     return FinishedPsms(
-        _emit(store, table, columns, settings),
+        _emit(store, _with_run(table, runs), columns, settings),
         Tally.of(table),
         RunCounts.of(table),
         sent,
@@ -160,14 +162,21 @@ def finish_psms(
 
 
 def finish_run_peptides(
-    ranked: Ranked, store: Store, settings: Settings
+    ranked: Ranked, store: Store, settings: Settings, runs: pl.DataFrame
 ) -> tuple[TablePart, pl.DataFrame]:
     table = ranked.read(settings).rename({"peptide_qvalue": "qvalue"})
     table = table.filter(
         ~pl.col("is_decoy"), pl.max_horizontal("qvalue", "run_qvalue") <= REPORTED_FDR
     )
     columns = ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")
-    return _emit(store, table, columns, settings), table.group_by("run_key").agg(peptides=pl.len())
+    part = _emit(store, _with_run(table, runs), columns, settings)
+    return part, table.group_by("run_key").agg(peptides=pl.len())
+
+
+def _with_run(table: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    runs, stretches = runs.sort("run_key"), table["run_key"].rle().struct.unnest()
+    places = runs["run_key"].search_sorted(stretches["value"]).to_numpy()
+    return table.with_columns(runs["run"].gather(np.repeat(places, stretches["len"])))
 
 
 def _as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:

@@ -111,7 +111,7 @@ def parse(
             frame = canonical_psms(batch, layout, columns)
             parsed.sources |= dict.fromkeys(batch.names_with_rows())
             parsed.missing += _missing_cells(frame, layout.features)
-            yield frame, _count_runs(frame, batch)
+            yield frame.drop("run"), _count_runs(frame, batch)  # names return at the end
 
     for bundle in bundles(frames(), lambda item: frame_bytes(item[0]), full):
         run_rows = Counter[int]()

@@ -16,7 +16,7 @@ from batchbrew.rescoring.competition import (
     spectrum_numbers,
     with_spectrum_numbers,
 )
-from batchbrew.stats.hashing import seeded
+from batchbrew.stats.hashing import hash_text, seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import rows_by_value
 from batchbrew.stats.trees import Tree, sum_trees
@@ -118,8 +118,10 @@ class Model:
         if not self.runs:
             return self._score(matches, features)
         scores = np.empty(matches.height)
-        for _, rows in rows_by_value(matches["run_key"].to_numpy()):
-            model = self.runs.get(matches["run"][int(rows[0])], self)
+        keys = hash_text(pl.Series(list(self.runs))).tolist()
+        models = dict(zip(keys, self.runs.values(), strict=True))
+        for key, rows in rows_by_value(matches["run_key"].to_numpy()):
+            model = models.get(key, self)
             taken = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
             own = with_spectrum_numbers(matches[taken]) if "spectrum" in matches else matches[taken]
             scores[rows] = model._score(own, features[taken])

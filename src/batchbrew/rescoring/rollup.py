@@ -69,9 +69,7 @@ PEPTIDOFORMS = Level("peptidoforms", "peptidoform_key", ("peptidoform",))
 PEPTIDES = Level("peptides", "peptide_key", ("peptide",))
 PEPTIDES_WITH_PROTEINS = Level("peptides", "peptide_key", ("peptide", "proteins", "only_decoys"))
 PROTEIN_KEYS = Level("proteins", "protein_key", ("protein",))
-RUN_PEPTIDES = Level(
-    "run_peptides", "run_peptide_key", ("peptide", "run", "run_key", "peptide_qvalue")
-)
+RUN_PEPTIDES = Level("run_peptides", "run_peptide_key", ("peptide", "run_key", "peptide_qvalue"))
 
 
 def new_places(taken: np.ndarray, n_rows: int) -> pl.Series:

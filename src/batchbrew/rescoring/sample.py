@@ -28,16 +28,7 @@ from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import all_distinct
 
-_IDENTITY = (
-    "run_key",
-    "scan_key",
-    "exp_mass",
-    "peptidoform_key",
-    "peptide_key",
-    "psm_id",
-    "proteins",
-    "is_decoy",
-)
+_NOT_FOR_TRAINING = ("spectrum_id", "peptidoform", "peptide", "flanked", "group", "row")
 
 
 @dataclass(frozen=True)
@@ -61,9 +52,8 @@ class Trainer:
 
     def draw(self, piece: Piece, shares: float | np.ndarray) -> pl.DataFrame:
         """`shares` is the chance of each row's spectrum to be drawn."""
-        table = piece.scan().select(*_IDENTITY, pl.selectors.starts_with(feature_column("")))
-        keys = piece.read(["scan_key"])["scan_key"].to_numpy()
-        return table.collect().filter(uniform(keys, self.seed, "sample") < shares)
+        table = piece.scan().drop(_NOT_FOR_TRAINING, strict=False).collect()
+        return table.filter(uniform(table["scan_key"].to_numpy(), self.seed, "sample") < shares)
 
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
         """Filled rows with their leading peptides, targets first and otherwise in hash order."""

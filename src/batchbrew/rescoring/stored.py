@@ -117,4 +117,5 @@ def _read_winners(
         peptidoform_key=hash_text(winners["peptidoform"]),
         peptide_key=hash_text(winners["peptide"]),
     )
-    return start_rollups(winners, store, settings, levels, n_buckets), winners["run_key"].n_unique()
+    scored = start_rollups(winners.drop("run"), store, settings, levels, n_buckets)
+    return scored, winners["run_key"].n_unique()

@@ -46,7 +46,7 @@ class Tables:
             finishing.finish_rollup,
             list(zip(ranked, buckets, strict=True)),
             level=level,
-            lone_run=self.runs["run", "run_key"].row(0) if self.runs.height == 1 else None,
+            lone_run=self.runs["run_key"][0] if self.runs.height == 1 else None,
             settings=self.settings,
         )
         self._keep(level.table, finished)
@@ -69,6 +69,7 @@ class Tables:
             [(item, {p: each[n] for p, each in inboxes.items()}) for n, item in enumerate(ranked)],
             lambda item: [item[0].piece],
             settings=self.settings,
+            runs=self.runs["run_key", "run"],
             n_buckets=1 if whole_runs else n_buckets,
             sampled_share=SAMPLED_PSMS / max(sum(piece.rows for piece in winners), 1),
         )
@@ -88,7 +89,11 @@ class Tables:
         by_run = estimate(self.engine, pieces, "run_key", whole_runs)
         ranked = [Ranked(piece, {"run_qvalue": c}) for piece, c in zip(pieces, by_run, strict=True)]
         finished = self.engine.map(
-            "Writing run peptides", finishing.finish_run_peptides, ranked, settings=self.settings
+            "Writing run peptides",
+            finishing.finish_run_peptides,
+            ranked,
+            settings=self.settings,
+            runs=self.runs["run_key", "run"],
         )
         self.parts["run_peptides"] = [part for part, _ in finished]
         return [counts for _, counts in finished]
