@@ -16,8 +16,8 @@ from batchbrew.conformal.settings import COMPUTED_VARIABLES
 from batchbrew.conformal.shift import SAMPLE_SPECTRA, Shift, find_shift
 from batchbrew.conformal.thresholds import TOO_FEW
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import busy_buckets
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, by_bucket
+from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import require
 from batchbrew.formats.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform

@@ -15,8 +15,8 @@ from batchbrew.conformal.lists import ArrayRows
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import busy_buckets, frame_tasks, reading_tasks
 from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, frame_bytes, read_all
+from batchbrew.engine.tasks import busy_buckets, frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
 from batchbrew.formats.annotation_tools import read_truth
 from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates

@@ -17,9 +17,9 @@ from batchbrew import __version__
 from batchbrew.engine.budget import Budget, default_limit, parse_size, usable_cores
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.executors import Executor, ThreadExecutor
-from batchbrew.engine.partitions import expected_bytes
 from batchbrew.engine.records import Plan, Records
 from batchbrew.engine.store import Store, TablePart
+from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import JobError, require, require_choice
 from batchbrew.formats.output import OutputFolder
 from batchbrew.formats.paths import PathLike, as_path, remove_folder

@@ -1,22 +1,15 @@
-"""Input to tasks of bounded size, and parsed chunks to partitions of whole spectra."""
+"""Parsed chunks to partitions of whole spectra."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Scattered, Store, bucket_of, frame_bytes
-from batchbrew.formats import text
-from batchbrew.formats.reader import FrameSpan, bundles
-from batchbrew.formats.sources import Source, Span
-
-_SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
-_SMALLEST_SHARED_RUN = 48 << 20  # likewise for merging what several workers make of one run
-_COST_OF_OPENING = 16 << 10
-_COMPRESSION_RATIO = 4
+from batchbrew.engine.store import Piece, Scattered, Store, bucket_of
+from batchbrew.engine.tasks import WORTH_SHARING, task_bytes
 
 
 @dataclass
@@ -38,65 +31,6 @@ class Ends:
 class Partitions:
     pieces: list[list[Piece]]
     whole_runs: bool
-
-
-def expected_bytes(source: Source) -> int:
-    is_packed = source.compressed or source.extension == "parquet"
-    return source.size * (_COMPRESSION_RATIO if is_packed else 1)
-
-
-def _task_bytes(engine: Engine, total: int) -> float:
-    """Equal tasks that fit the budget, in a number that keeps every worker busy to the end."""
-    if engine.n_partitions:
-        return max(total / engine.n_partitions, 1)
-    workers = engine.workers
-    rounds = -(-engine.buckets_for(total) // workers)
-    return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
-
-
-def busy_buckets(engine: Engine, size: int, n_senders: int) -> int:
-    """How many buckets to merge `size` bytes in, so that large merges use every worker."""
-    if engine.n_partitions or size < _SMALLEST_SHARED_RUN or n_senders == 1:
-        return engine.buckets_for(size)
-    return round(size / _task_bytes(engine, size))
-
-
-def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]:
-    size = _task_bytes(engine, sum(map(expected_bytes, sources)))
-    spans = []
-    for source in sources:
-        parts = 1 if source.compressed else max(round(expected_bytes(source) / size), 1)
-        spans += [Span(source, part, parts) for part in range(parts)]
-    tables = [s for s in spans if s.parts > 1 and s.source.extension in ("tsv", "csv", "tab", "")]
-    divisible = {span.source for span in tables}
-    for span, is_paired in zip(
-        tables, engine.map("Looking", _has_paired_quotes, tables), strict=True
-    ):
-        if not is_paired:
-            divisible.discard(span.source)
-    spans = [replace(s, has_whole_rows=True) if s.source in divisible else s for s in spans]
-
-    def weight(span: Span) -> float:
-        return max(expected_bytes(span.source) / span.parts, _COST_OF_OPENING)
-
-    return list(bundles(spans, weight, 0.95 * size))
-
-
-def _has_paired_quotes(span: Span, store: Store) -> bool:
-    return text.has_paired_quotes(span, 1 << 20)
-
-
-def chunk_bytes(engine: Engine, n_tasks: int) -> int:
-    """How much a reading task may gather. Too few tasks give smaller chunks, to share out."""
-    largest = engine.budget.largest_partition
-    return largest if n_tasks >= engine.workers else min(largest, _SMALLEST_SHARED_RUN)
-
-
-def frame_tasks(engine: Engine, whole: FrameSpan) -> list[list[FrameSpan]]:
-    frame, size = whole.frame, max(frame_bytes(whole.frame), 1)
-    rows = int(frame.height * _task_bytes(engine, size) / size) + 1
-    starts = range(0, frame.height, rows)
-    return [[FrameSpan(whole.header, frame.slice(start, rows), start)] for start in starts]
 
 
 def partition(engine: Engine, chunks: Sequence[Chunk], key: str) -> Partitions:
@@ -130,9 +64,9 @@ def _has_large_run(engine: Engine, chunks: Sequence[Chunk]) -> bool:
     for chunk in chunks:
         row_bytes = chunk.piece.size // chunk.piece.rows
         sizes.update({run: rows * row_bytes for run, rows in chunk.run_rows.items()})
-    worth_sharing = 1.5 * _task_bytes(engine, sizes.total())
+    worth_sharing = 1.5 * task_bytes(engine, sizes.total())
     if not engine.n_partitions:
-        worth_sharing = max(worth_sharing, _SMALLEST_SHARED_RUN)
+        worth_sharing = max(worth_sharing, WORTH_SHARING)
     largest = min(worth_sharing, engine.budget.largest_partition)
     return len(chunks) > 1 and max(sizes.values()) > largest
 
@@ -173,7 +107,7 @@ def _routes(engine: Engine, chunks: Sequence[Chunk]) -> tuple[dict[int, tuple[in
             size = row_bytes * sum(chunk.run_rows[run] for run in runs)
             if runs:
                 units[runs] = units.get(runs, 0) + size
-    target = _task_bytes(engine, int(sum(units.values())))
+    target = task_bytes(engine, int(sum(units.values())))
     largest = 1.01 * target if engine.n_partitions else engine.budget.largest_partition
     routes: dict[int, tuple[int, int]] = {}
     n_partitions, filled = 0, np.inf

@@ -59,12 +59,8 @@ class CandidateColumns:
 
     @property
     def known(self) -> frozenset[str]:
-        return frozenset(
-            map(
-                plain_name,
-                (*_KNOWN, *annotation_tools.KNOWN, *self.named.values(), *(self.evidence or ())),
-            )
-        )
+        names = (*_KNOWN, *annotation_tools.KNOWN, *self.named.values(), *(self.evidence or ()))
+        return frozenset(map(plain_name, names))
 
     def resolve(self, header: Header) -> CandidateLayout:
         own_columns = header.columns

@@ -35,11 +35,10 @@ class PepXml:
                 if mass := given.get(f"mod_{end}term_mass"):
                     self._residues[place] = f"{end}[{mass}]"
         elif tag == "spectrum_query":
+            scan = given["start_scan"]
             self._query = {
                 "xml:run": self._run,
-                "xml:spectrum_id": scan
-                if (scan := given["start_scan"]) != "0"
-                else given["spectrum"],
+                "xml:spectrum_id": given["spectrum"] if scan == "0" else scan,
                 "xml:psm_id": given["spectrum"],
                 "xml:charge": given["assumed_charge"],
                 "xml:observed_mass": given["precursor_neutral_mass"],

@@ -9,7 +9,7 @@ import polars as pl
 
 from batchbrew.errors import InputError
 from batchbrew.formats.sources import Source
-from batchbrew.formats.text import read_text
+from batchbrew.formats.streams import read_text
 from batchbrew.stats.grouping import falling_keys, sorting_order
 from batchbrew.stats.hashing import combine, hash_text
 

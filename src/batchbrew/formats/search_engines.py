@@ -74,35 +74,14 @@ def _all_tagged(proteins: pl.Expr, tag: str) -> pl.Expr:
 
 
 def _sage() -> Export:
-    plain = (
-        "rank",
-        "peptide_len",
-        "missed_cleavages",
-        "isotope_error",
-        "fragment_ppm",
-        "delta_mobility",
-        "matched_peaks",
-        "longest_b",
-        "longest_y",
-        "longest_y_pct",
-    )
-    skewed = (
-        "hyperscore",
-        "delta_next",
-        "delta_best",
-        "precursor_ppm",
-        "poisson",
-        "matched_intensity_pct",
-        "scored_candidates",
-    )
-    numbers = {name: col(name) for name in plain} | {
-        f"log({name})": col(name).abs().log1p() for name in skewed
-    }
-    return Export(
-        {},
-        numbers
-        | {"sqrt(delta_rt_model)": col("delta_rt_model").abs().sqrt(), **_charges(col("charge"))},
-    )
+    plain = ["rank", "peptide_len", "missed_cleavages", "isotope_error", "fragment_ppm"]
+    plain += ["delta_mobility", "matched_peaks", "longest_b", "longest_y", "longest_y_pct"]
+    skewed = ["hyperscore", "delta_next", "delta_best", "precursor_ppm", "poisson"]
+    skewed += ["matched_intensity_pct", "scored_candidates"]
+    numbers = {name: col(name) for name in plain}
+    numbers |= {f"log({name})": col(name).abs().log1p() for name in skewed}
+    numbers["sqrt(delta_rt_model)"] = col("delta_rt_model").abs().sqrt()
+    return Export({}, numbers | _charges(col("charge")))
 
 
 def _psm_utils(numeric: Collection[str]) -> Export:

@@ -11,12 +11,12 @@ from typing import Any
 import polars as pl
 
 from batchbrew.errors import require
-from batchbrew.formats.batch import ROW, Batch, Header, Origin, RoleLayout, plain_name
+from batchbrew.formats.batch import Batch, Header, RoleLayout, plain_name
 from batchbrew.formats.cells import typed
 from batchbrew.formats.frames import is_frame
+from batchbrew.formats.peak_lists import EXTENSIONS, read_records
 from batchbrew.formats.reader import FrameSpan, read, whole_frame
 from batchbrew.formats.sources import Source, Span
-from batchbrew.formats.text import read_text
 
 _ALIASES = {
     "spectrum_id": ("spectrum_id", "identifier", "DB#", "title", "feature_id", "scans", "name"),
@@ -53,16 +53,14 @@ class SpectrumColumns:
 def read_spectra(given: Any, sources: Sequence[Source], extra: Sequence[str] = ()) -> pl.DataFrame:
     """From `sources`, or from `given` if it is a frame."""
     columns = SpectrumColumns(extra)
-    spans: list[Span | FrameSpan] = [Span(s) for s in sources if s.extension not in ("mgf", "msp")]
+    spans: list[Span | FrameSpan] = [Span(s) for s in sources if s.extension not in EXTENSIONS]
     if is_frame(given):
         spans = [whole_frame(given, columns)[1]]
     tables = [_canonical(batch, layout.roles) for layout, batch in read(spans, columns)]
     for source in sources:
-        if source.extension in ("mgf", "msp") and (batch := _records(source)).frame.height:
-            names = tuple(batch.frame.columns)
-            tables.append(
-                _canonical(batch, columns.resolve(Header(str(source.path), names, ())).roles)
-            )
+        if source.extension in EXTENSIONS and (batch := read_records(source)).frame.height:
+            layout = columns.resolve(Header(str(source.path), tuple(batch.frame.columns), ()))
+            tables.append(_canonical(batch, layout.roles))
     require(sum(table.height for table in tables), "The input holds no spectra.")
     # A name that is missing, or shared within its run, gets the spectrum's position.
     name, position = pl.col("spectrum_id"), (pl.int_range(pl.len()).over("run") + 1).cast(pl.String)
@@ -73,72 +71,6 @@ def read_spectra(given: Any, sources: Sequence[Source], extra: Sequence[str] = (
     )
 
 
-def _records(source: Source) -> Batch:
-    """MGF and MSP are both fields and then peaks. One row per record, with the peaks as text."""
-    line = pl.col("line")
-    lines = pl.DataFrame({"line": read_text(source).splitlines()}, {"line": pl.String})
-    lines = lines.select(line.str.strip_chars()).with_row_index(ROW)
-    origins = [Origin(source.name, lines.height, lambda row: f"{source.path}, line {row + 1}")]
-    lines = lines.filter(line != "", ~line.str.contains(r"^[#;!/]"))
-    is_peak, upper = line.str.contains(r"^[.\d]"), line.str.to_uppercase()
-    if source.extension == "mgf":
-        begins, ends, mark = upper == "BEGIN IONS", upper == "END IONS", "="
-        depth = begins.cast(pl.Int64).cum_sum() - ends.cast(pl.Int64).cum_sum()
-        is_last = pl.int_range(pl.len()) == pl.len() - 1
-        is_broken = ~depth.is_between(0, 1) | ((depth == 0) & is_peak) | ((depth == 1) & is_last)
-        problem = "is outside BEGIN IONS and END IONS, or the file is cut off."
-        Batch(lines, origins).refuse(lines.select(is_broken).to_series(), "line", problem)
-        lines = lines.filter(depth == 1)
-    else:
-        begins, mark = (
-            ~is_peak & (is_peak | upper.str.contains(r"^NUM ?_?PEAKS")).shift(1).fill_null(True),
-            ":",
-        )
-    lines = lines.with_columns(record=begins.cum_sum(), is_peak=is_peak)
-    is_stray = lines.select(~is_peak & ~begins & ~line.str.contains(mark, literal=True)).to_series()
-    Batch(lines, origins).refuse(is_stray, "line", "is neither a field nor a peak.")
-    pairs = line.str.replace_all(r'"[^"]*"', "").str.split(";")
-    peaks = (
-        lines.filter("is_peak")
-        .with_columns(pairs)
-        .explode("line")
-        .filter(line.str.strip_chars() != "")
-    )
-    values = line.str.extract_groups(r"^\s*(?<mzs>\S+)\s+(?<intensities>\S+)")
-    Batch(peaks, origins).refuse(
-        peaks.select(values.struct[0].is_null()).to_series(), "line", "is not m/z and intensity."
-    )
-    peaks = (
-        peaks.select("record", values.struct.unnest())
-        .group_by("record")
-        .agg(pl.all().str.join("\t"))
-    )
-    fields = (
-        lines.filter(~pl.col("is_peak"), line.str.contains(mark, literal=True))
-        .select(
-            "record",
-            line.str.splitn(mark, 2).struct.rename_fields(["key", "value"]).struct.unnest(),
-        )
-        .with_columns(
-            pl.col("key").str.replace_all(r"[\s_]", "").str.to_lowercase(),
-            pl.col("value").str.strip_chars(),
-        )
-        .filter(~pl.col("key").is_in(["record", *_PEAKS]))
-        .pivot("key", index="record", values="value", aggregate_function="first")
-    )
-    records = lines.filter(begins).select(ROW, "record")
-    for part in (fields, peaks):
-        records = records.join(part, on="record", how="left", maintain_order="left")
-    batch = Batch(records, origins)
-    if source.extension == "msp" and "numpeaks" in records:
-        found = (records["mzs"].str.count_matches("\t") + 1).fill_null(0)
-        is_short = records["numpeaks"].cast(pl.Int64, strict=False) != found
-        batch.refuse(
-            is_short, "numpeaks", "is not the number of peaks that follow. The file may be cut off."
-        )
-    return batch
-
-
 def _canonical(batch: Batch, roles: dict[str, str]) -> pl.DataFrame:
     def text(role: str) -> pl.Series:
         if role not in roles:
@@ -146,22 +78,16 @@ def _canonical(batch: Batch, roles: dict[str, str]) -> pl.DataFrame:
         values = batch.frame[roles[role]]
         return values.set(values.str.to_lowercase().is_in(_ABSENT).fill_null(False), None)
 
-    def numbers(values: pl.Series, name: str) -> pl.Series:
-        return typed(
-            Batch(batch.frame.with_columns(values.alias(name)), batch.origins), {name: pl.Float64()}
-        ).frame[name]
-
-    columns = {
-        role: text(role) for role in (*_ALIASES, *roles) if role not in ("ionmode", "charge")
-    }
-    columns["run"] = columns["run"].fill_null(batch.source_names())
-    columns["precursor_mz"] = numbers(
-        columns["precursor_mz"].str.extract(r"^(\S+)"), "precursor_mz"
-    )
-    is_negative = text("ionmode").str.contains("^[nN]") | text("charge").str.contains(
-        "-", literal=True
-    )
+    columns = {role: text(role) for role in (*_ALIASES, *roles)}
+    mode, charge = columns.pop("ionmode"), columns.pop("charge")
+    is_negative = mode.str.contains("^[nN]") | charge.str.contains("-", literal=True)
     columns["is_negative"] = is_negative.fill_null(False)
+    columns["run"] = columns["run"].fill_null(batch.source_names())
+    first_words = batch.frame.with_columns(
+        precursor_mz=columns["precursor_mz"].str.extract(r"^(\S+)")
+    )
+    numbers = typed(Batch(first_words, batch.origins), {"precursor_mz": pl.Float64()})
+    columns["precursor_mz"] = numbers.frame["precursor_mz"]
     for name in _PEAKS:
         cells = columns[name].fill_null("").str.extract_all(r"[^\s,;\[\]]+")
         columns[name] = values = cells.list.eval(pl.element().cast(pl.Float64, strict=False))

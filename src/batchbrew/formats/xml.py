@@ -12,7 +12,7 @@ from batchbrew.formats.cells import mostly_numbers
 from batchbrew.formats.mzid import MzIdentML
 from batchbrew.formats.pepxml import PepXml
 from batchbrew.formats.sources import Source
-from batchbrew.formats.text import open_bytes
+from batchbrew.formats.streams import open_bytes
 
 EXTENSIONS = ("pepxml", "pep.xml", "mzid", "xml")
 _READERS = {"msms_pipeline_analysis": PepXml, "MzIdentML": MzIdentML}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from batchbrew.engine.job import JobOptions, start_job
-from batchbrew.engine.partitions import frame_tasks, reading_tasks
+from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
 from batchbrew.formats.frames import Frame, collected, is_frame
 from batchbrew.formats.paths import PathLike, as_path

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import Chunk, chunk_bytes
+from batchbrew.engine.partitions import Chunk
 from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.batch import Batch
 from batchbrew.formats.psms import (

@@ -8,7 +8,8 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
-from batchbrew.engine.partitions import busy_buckets, partition
+from batchbrew.engine.partitions import partition
+from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import listing, require
 from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Span

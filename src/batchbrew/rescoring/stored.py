@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import expected_bytes
 from batchbrew.engine.store import Store
+from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import listing, require
 from batchbrew.formats import documents, output, parquet
 from batchbrew.formats.cells import LIST_SEPARATOR

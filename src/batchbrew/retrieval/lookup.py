@@ -13,7 +13,7 @@ from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.frames import is_frame
 from batchbrew.formats.reader import FrameSpan, read, whole_frame
 from batchbrew.formats.sources import Span, find_sources
-from batchbrew.formats.text import read_text
+from batchbrew.formats.streams import read_text
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.annotated import Problems
 from batchbrew.retrieval.library import Library

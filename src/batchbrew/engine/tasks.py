@@ -1,0 +1,79 @@
+"""Input to tasks that fit the budget and keep every worker busy."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.formats import text
+from batchbrew.formats.reader import FrameSpan, bundles
+from batchbrew.formats.sources import Source, Span
+
+_SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
+WORTH_SHARING = 48 << 20  # likewise for merging what several workers make of one run
+_COST_OF_OPENING = 16 << 10
+_COMPRESSION_RATIO = 4
+
+
+def expected_bytes(source: Source) -> int:
+    is_packed = source.compressed or source.extension == "parquet"
+    return source.size * (_COMPRESSION_RATIO if is_packed else 1)
+
+
+def task_bytes(engine: Engine, total: int) -> float:
+    """Equal tasks that fit the budget, in a number that keeps every worker busy to the end."""
+    if engine.n_partitions:
+        return max(total / engine.n_partitions, 1)
+    workers = engine.workers
+    rounds = -(-engine.buckets_for(total) // workers)
+    return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
+
+
+def busy_buckets(engine: Engine, size: int, n_senders: int) -> int:
+    """How many buckets to merge `size` bytes in, so that large merges use every worker."""
+    if engine.n_partitions or size < WORTH_SHARING or n_senders == 1:
+        return engine.buckets_for(size)
+    return round(size / task_bytes(engine, size))
+
+
+def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]:
+    size = task_bytes(engine, sum(map(expected_bytes, sources)))
+    spans = []
+    for source in sources:
+        parts = 1 if source.compressed else max(round(expected_bytes(source) / size), 1)
+        spans += [Span(source, part, parts) for part in range(parts)]
+    spans = _with_whole_rows(engine, spans)
+
+    def weight(span: Span) -> float:
+        return max(expected_bytes(span.source) / span.parts, _COST_OF_OPENING)
+
+    return list(bundles(spans, weight, 0.95 * size))
+
+
+def _with_whole_rows(engine: Engine, spans: Sequence[Span]) -> list[Span]:
+    """A table with quoting can be read in slices only if no cell runs from one into the next."""
+    tables = [s for s in spans if s.parts > 1 and s.source.extension in ("tsv", "csv", "tab", "")]
+    divisible = {span.source for span in tables}
+    for span, is_paired in zip(
+        tables, engine.map("Looking", _has_paired_quotes, tables), strict=True
+    ):
+        if not is_paired:
+            divisible.discard(span.source)
+    return [replace(s, has_whole_rows=True) if s.source in divisible else s for s in spans]
+
+
+def _has_paired_quotes(span: Span, store: Store) -> bool:
+    return text.has_paired_quotes(span, 1 << 20)
+
+
+def chunk_bytes(engine: Engine, n_tasks: int) -> int:
+    """How much a reading task may gather. Too few tasks give smaller chunks, to share out."""
+    largest = engine.budget.largest_partition
+    return largest if n_tasks >= engine.workers else min(largest, WORTH_SHARING)
+
+
+def frame_tasks(engine: Engine, whole: FrameSpan) -> list[list[FrameSpan]]:
+    frame, size = whole.frame, max(frame_bytes(whole.frame), 1)
+    rows = int(frame.height * task_bytes(engine, size) / size) + 1
+    starts = range(0, frame.height, rows)
+    return [[FrameSpan(whole.header, frame.slice(start, rows), start)] for start in starts]
