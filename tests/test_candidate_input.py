@@ -248,3 +248,8 @@ def test_sets_do_not_depend_on_what_becomes_of_the_array():
     expected, later = calibration.predict(probabilities).sets, calibration.predict(probabilities)
     probabilities[:] = 0.2
     assert later.sets.equals(expected)
+
+
+def test_identifiers_in_very_long_lists_still_name_molecules():
+    table = candidate_table(3, 2, list_length=40_000)
+    assert bb.calibrate(table, n_partitions=1).summary["n_molecules"] == 3

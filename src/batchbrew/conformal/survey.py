@@ -13,7 +13,7 @@ from batchbrew.engine.store import Store
 from batchbrew.errors import require
 from batchbrew.stats.segments import count_distinct, segment_starts
 
-_LONGEST_LIST_OF_POSITIONS = 20_000
+_IDS_TO_COMPARE = 20_000
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def _survey(partition: Partition, store: Store, sign: int) -> _Part:
     lists = load(partition, sign)
     known, ids, molecules = lists.has_truth, np.zeros(0, np.uint64), None
     if lists.table is not None:
-        ids = lists.table["candidate_key"].unique().head(_LONGEST_LIST_OF_POSITIONS).to_numpy()
+        enough = max(_IDS_TO_COMPARE, int(lists.lengths.max()) + 1)
+        ids = lists.table["candidate_key"].unique().head(enough).to_numpy()
         molecules = molecule_keys(lists, False)[known], molecule_keys(lists, True)[known]
     lengths = lists.lengths[known]
     return _Part(
