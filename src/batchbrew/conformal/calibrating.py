@@ -24,6 +24,7 @@ from batchbrew.formats.candidates import PROBABILITY, CandidateColumns, evidence
 from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.quantiles import fewest_scores
+from batchbrew.stats.segments import count_distinct
 
 _TUNING_SHARE = 0.25
 _MOST_TUNING_MOLECULES = 2500
@@ -69,9 +70,7 @@ def fit(
     fitted = Fitted(
         settings, evidence, scorer, groups, thresholds, survey.ids_are_positions, spectra
     )
-    n_molecules = (
-        thresholds[0].n_molecules if len(clusters) == 1 else spectra["molecule"].n_unique()
-    )
+    n_molecules = count_distinct(spectra["molecule"].to_numpy())
     is_untuned = not (is_probability or settings.temperature or share)
     notes = repeat_notes(survey.n_repeats) + _notes(
         fitted, n_molecules, survey.n_unknown, is_untuned

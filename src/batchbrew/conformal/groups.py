@@ -59,8 +59,7 @@ class Axis:
 
     def ranks(self, numbers: np.ndarray, within_ties: np.ndarray | None = None) -> np.ndarray:
         below = count_below(self.reference, numbers)
-        equal = np.searchsorted(self.reference, np.append(self.reference, np.inf), "right")
-        ties = (equal[below] - below) * (np.append(self.reference, np.nan)[below] == numbers)
+        ties = count_below(self.reference, np.nextafter(numbers, np.inf)) - below
         ranks = below + (0.5 if within_ties is None else within_ties) * ties
         return ranks / max(len(self.reference), 1)
 

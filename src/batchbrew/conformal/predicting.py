@@ -127,10 +127,8 @@ def _shift(engine: Engine, fitted: Fitted, pieces: Sequence[Piece]) -> Shift:
 
 
 def _sample(piece: Piece, store: Store, share: float, seed: int) -> pl.DataFrame:
-    spectra = piece.read()
-    variables = [name for name in spectra.columns if name.startswith(variable_column(""))]
-    is_drawn = uniform(spectra["key"].to_numpy(), seed, "shift") < share
-    return spectra[["key", *variables]][np.flatnonzero(is_drawn)]
+    spectra = piece.scan().select("key", pl.selectors.starts_with(variable_column(""))).collect()
+    return spectra.filter(uniform(spectra["key"].to_numpy(), seed, "shift") < share)
 
 
 def _finish(piece: Piece, store: Store, qvalues: np.ndarray, n_buckets: int) -> Finished:

@@ -69,7 +69,7 @@ def whole_last_field(data: bytes, fields: pl.DataFrame, n_before: int) -> pl.Ser
 
 
 def _has_gaps(data: bytes) -> bool:
-    """Whether two tabs meet. `in` takes twenty times as long, since tabs are everywhere."""
+    """Whether two tabs meet. `in` would stop to look at every tab."""
     text = np.frombuffer(data, np.uint8)
     for start in range(0, len(text), _CACHED_BYTES):
         is_tab = text[start : start + _CACHED_BYTES + 1] == ord("\t")
