@@ -3,7 +3,7 @@
 A regex costs 50 ns a row, so rows are screened as bytes and only the odd ones meet one.
 """
 
-from string import ascii_letters
+from string import ascii_uppercase
 
 import numpy as np
 import polars as pl
@@ -14,12 +14,46 @@ from batchbrew.stats.segments import as_bytes
 _DECOY_WORD = r"(?:decoy|reversed?|rev|random|shuffled?|xxx)"
 DECOY_TAG = rf"(?i)^#*{_DECOY_WORD}[_#:-]+|[_:-](?:decoy|reversed)\b"
 """The usual tags. `_REV` is not one, since HIV has a protein of that name."""
-_FLANKS = [np.isin(np.arange(256), list(f"{ascii_letters}_*-{mark}".encode())) for mark in "[]"]
-_EMPTY_FLANK = r"^[A-Za-z_*-]?\.(.+)\.[A-Za-z_*-]?$"
-MODIFICATION = (
-    r"^n[\[(][^\])]*[\])]|c\[[^\]]*\]$"  # the termini of Comet and MSFragger
-    r"|\[(?:[^\[\]]|\[[^\]]*\])*\]|\((?:[^()]|\([^)]*\))*\)|\{[^}]*\}|[^A-Za-z]"
+_FLANKS = [np.isin(np.arange(256), list(f"{ascii_uppercase}_*-{end}".encode())) for end in "[]"]
+_ANY_FLANK = r"(?:[A-Z_*-]*|[a-z]|\[[A-Z-]+\])"
+_FLANKED = rf"^{_ANY_FLANK}\.(.+)\.{_ANY_FLANK}$"
+
+_SQUARE = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
+_GROUP = rf"(?:{_SQUARE}|\((?:[^()]|\([^)]*\))*\)|\{{[^}}]*\}}|<(?:{_SQUARE}|[^>])*>)"
+_MASS = r"[+-][0-9]*\.[0-9]+"
+MODIFICATION = rf"^n{_GROUP}|c{_GROUP}$|{_GROUP}|[^A-Za-z]"
+_USUAL_MODIFICATION = (
+    rf"^(?:n{_SQUARE}|{_SQUARE}-)|[c-]{_SQUARE}$|{_SQUARE}|{_MASS}"
+    r"|\([A-Za-z]*[a-z0-9][^()\[]*\)"  # capitals alone may be a ProForma range of residues
 )
+_MARK = "\x00"
+"""Stands for a modification while the text around it is read."""
+_REWRITES = (
+    # ProForma: ranges, and residues of unknown order
+    (rf"\(\?([A-Z]+)\)|\(((?:[A-Z](?:{_SQUARE})?){{2,}})\){_SQUARE}", "${1}${2}"),
+    (rf"{_GROUP}|{_MASS}|\+[0-9]+|[0-9]+\.[0-9]{{2,}}", _MARK),
+    # Named modifications with their positions, and ProForma's charge
+    (rf"(?:#[^#:]+:[^#]*)+$|/-?[0-9]{{1,2}}{_MARK}?$", ""),
+    # Whole negative masses, which at the end would be the number of a key; phosphates; oxidation
+    (r"-[0-9]{2,3}([A-Z])|ox(M)", f"{_MARK}${{1}}${{2}}"),
+    (r"^(p[STY])|p([STY])", "${1}${2}"),
+    # The symbols of Sequest and its heirs
+    (r"[*#@$&!%~]|\^(?:[0-9]+\?)?|\[$", _MARK),
+    (r"^([A-Z]?)\]", f"${{1}}{_MARK}"),
+    # Marks at both ends: MaxQuant and Spectronaut, chemical groups, MSFragger
+    (
+        rf"^_(.+)_{_MARK}*(?:\.[0-9])?$|^[A-Za-z0-9]+-(.+)-(?:COOH|CONH2|OH|NH2)$"
+        rf"|^n([A-Z{_MARK}]+)c{_MARK}*[1-9]?$",
+        "${1}${2}${3}",
+    ),
+    # Marks at one end. A lone n is a modified residue only beside others in lower case.
+    (rf"^(?:[n.]?{_MARK}+[?-]?)+|[c.-]{_MARK}+$|{_MARK}", ""),
+    (r"^n([A-Z]+)$", "${1}"),
+    # MSFragger appends the charge. Shorter words, and PEPTIDE1, are numbered keys.
+    (r"^(PEPTIDE[0-9])$|^([AC-IK-NP-TVWY]{7,})c?[1-9]$", "${1}${2}"),
+)
+_PEPTIDE_AMONG_PROTEINS = rf"(?:^|\t)(?:[A-Z_-]\.\S+\.[A-Z_-]|(?:[A-Z](?:{_GROUP})?){{5,}})\t"
+_PLAINLY_A_KEY = r"^[^A-Z]*$|^[A-Za-z0-9]+[0-9_][A-Za-z0-9_]+$"
 
 
 def without_flanks(peptides: pl.Series) -> pl.Series:
@@ -33,17 +67,77 @@ def without_flanks(peptides: pl.Series) -> pl.Series:
     flanked &= (data.take(starts + 1, mode="clip") == dot) & (data[ends - 2] == dot)
     if not flanked.any() and dot not in data:
         return peptides
+    flanked &= data.take(starts + 2, mode="clip") - ord("0") > 9
     inner, rest = peptides.str.slice(2).str.head(-2), np.flatnonzero(~flanked)
     if not len(rest):
         return inner
-    return inner.scatter(rest, peptides.gather(rest).str.replace(_EMPTY_FLANK, "$1"))
+    return inner.scatter(rest, _without_unusual_flanks(peptides.gather(rest)))
+
+
+def _without_unusual_flanks(texts: pl.Series) -> pl.Series:
+    """Dots are flanks only around a peptide, so that the keys a.1.b and c.1.d stay apart."""
+    rows = texts.str.contains(_FLANKED).arg_true()
+    if not len(rows):
+        return texts
+    inner = texts.gather(rows).str.replace(_FLANKED, "${1}")
+    is_peptide = _is_plain(bare_sequences(inner))
+    return texts.scatter(rows.filter(is_peptide), inner.filter(is_peptide))
 
 
 def without_modifications(peptidoforms: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    """The rows that have modifications, and their bare sequences. None may be empty."""
-    data, starts, _ = as_bytes(peptidoforms)
-    rows = np.flatnonzero(np.maximum.reduceat(data - ord("A"), starts) > ord("Z") - ord("A"))
-    return rows, peptidoforms.gather(rows).str.replace_all(MODIFICATION, "").str.to_uppercase()
+    """The rows that have modifications, and their bare sequences. None may be empty.
+
+    Text that is no peptide is a key, and not among the rows.
+    """
+    rows = np.flatnonzero(~_is_plain(peptidoforms))
+    written = peptidoforms.gather(rows)
+    if not len(rows):
+        return rows, written
+    bare = written.str.replace_all(_USUAL_MODIFICATION, "")
+    if (is_enclosed := bare.str.starts_with("_") & bare.str.ends_with("_")).any():
+        bare = bare.str.slice(1).str.head(-1).zip_with(is_enclosed, bare)
+    is_parsed = _is_plain(bare)
+    if is_parsed.all():
+        return rows, bare
+    odd = np.flatnonzero(~is_parsed)
+    odd = odd[~written.gather(odd).str.contains(_PLAINLY_A_KEY).to_numpy()]
+    if len(odd):
+        residues = _residues(written.gather(odd))
+        bare, is_parsed[odd] = bare.scatter(odd, residues), _is_plain(residues)
+    return rows[is_parsed], bare.filter(is_parsed)
+
+
+def bare_sequences(peptidoforms: pl.Series) -> pl.Series:
+    return peptidoforms.clone().scatter(*without_modifications(peptidoforms))
+
+
+def are_displaced(peptides: pl.Series, proteins: pl.Series) -> pl.Series:
+    """Whether a field too many has pushed the peptide among the proteins, and left a number."""
+    suspect = peptides < "A"
+    if suspect.any():
+        suspect &= peptides.cast(pl.Float64, strict=False).is_not_null()
+    if suspect.any():
+        suspect &= proteins.str.contains(_PEPTIDE_AMONG_PROTEINS)
+    return suspect
+
+
+def _is_plain(texts: pl.Series) -> np.ndarray:
+    """Whether each is one or more capital letters."""
+    data, starts, lengths = as_bytes(texts)
+    if not lengths.all():
+        return texts.str.contains("^[A-Z]+$").to_numpy(writable=True)
+    return np.maximum.reduceat(data - ord("A"), starts) <= ord("Z") - ord("A")
+
+
+def _residues(written: pl.Series) -> pl.Series:
+    """What is left without every known notation: capitals alone, if it was a peptide."""
+    for pattern, replacement in _REWRITES:
+        rows = written.str.contains(pattern).arg_true()  # far cheaper than capturing
+        written = written.scatter(rows, written.gather(rows).str.replace_all(pattern, replacement))
+    # Modified residues in lower case are a minority. Otherwise it is a word.
+    is_word = 2 * written.str.count_matches("[a-z]") > written.str.len_bytes()
+    is_word |= written.str.len_bytes() != written.str.len_chars()
+    return written.zip_with(is_word, written.str.to_uppercase())
 
 
 def protein_lists(proteins: pl.Series) -> pl.Series:

@@ -227,9 +227,10 @@ def _peptide_columns(batch: Batch, layout: PsmLayout) -> dict[str, pl.Series | n
         rows, bare = peptides.without_modifications(forms)
         sequences, keys = forms.clone().scatter(rows, bare), form_keys.copy()
         keys[rows] = hash_text(bare)
-        if (bare == "").any():
+        if "proteins" in roles:
             problem = "is not a peptide. Check that the line has the same fields as the header."
-            batch.refuse(sequences == "", roles["peptidoform"], problem)
+            is_displaced = peptides.are_displaced(forms, batch.frame[roles["proteins"]])
+            batch.refuse(is_displaced, roles["peptidoform"], problem)
     return {
         "peptidoform": forms,
         "peptide": sequences,
