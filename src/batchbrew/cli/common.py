@@ -1,7 +1,9 @@
 """Options and error handling that the commands share."""
 
+import io
 import logging
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +21,8 @@ class JobCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         tune(None if ctx.params.get("ray") else ctx.params.get("n_jobs"))
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
+            sys.stdout.reconfigure(errors="backslashreplace")
         handler = logging.StreamHandler()
         handler.addFilter(self._as_note)
         logger = logging.getLogger("batchbrew")
@@ -26,16 +30,16 @@ class JobCommand(click.Command):
         try:
             return super().invoke(ctx)
         except (InputError, JobError, OSError) as error:
-            click.echo(f"Error: {self._with_flags(str(error))}", err=True)
+            click.echo(f"Error: {self.with_flags(str(error))}", err=True)
             ctx.exit(2)
         finally:
             logger.removeHandler(handler)
 
     def _as_note(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = f"Note: {self._with_flags(record.getMessage())}", ()
+        record.msg, record.args = f"Note: {self.with_flags(record.getMessage())}", ()
         return True
 
-    def _with_flags(self, message: str) -> str:
+    def with_flags(self, message: str) -> str:
         """Messages name Python keywords. Here they are flags."""
         for option in self.params:
             if isinstance(option, click.Option) and "_" in (option.name or ""):

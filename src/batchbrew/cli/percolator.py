@@ -1,5 +1,7 @@
 """`batchbrew-percolator`: Percolator's flags and files, over `rescore`."""
 
+import logging
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -7,18 +9,19 @@ import click
 
 import batchbrew
 from batchbrew.cli.common import JobCommand, given, options
+from batchbrew.cli.rescore import rescore
 from batchbrew.errors import require
 
 if TYPE_CHECKING:
     from batchbrew.rescoring.request import Request
 
+logger = logging.getLogger("batchbrew")
+_NO_PROTEINS = "Not written, as in Percolator without a FASTA file."
 _HARMLESS = options(
     click.option(
         "-Y", "--post-processing-tdc", is_flag=True, expose_value=False, help="Always on."
     ),
-    click.option(
-        "--no-terminate", "--no-analytics", is_flag=True, expose_value=False, help="Always on."
-    ),
+    click.option("--no-analytics", is_flag=True, expose_value=False, help="Always on."),
     click.option(
         "-N",
         "--subset-max-train",
@@ -31,13 +34,35 @@ _HARMLESS = options(
 )
 
 
-@click.command(cls=JobCommand, context_settings={"help_option_names": ["-h", "--help"]})
+class _Command(JobCommand):
+    def format_help(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        # Workflows look for a line that starts like this.
+        formatter.write(
+            f"Percolator version 3 command line, by batchbrew {batchbrew.__version__}\n\n"
+        )
+        super().format_help(ctx, formatter)
+
+    def with_flags(self, message: str) -> str:
+        """A remedy may lie in an option that only `batchbrew rescore` has."""
+        return re.sub(
+            r"(?<![\w'/])(\w+_col|\w+_pattern|keep_leaks|feature_cols)(?![\w'/])",
+            lambda name: f"`batchbrew rescore {rescore.with_flags(name[0])}`",
+            super().with_flags(message),
+        )
+
+
+@click.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("pins", nargs=-1, required=True, metavar="FILE.pin...")
 @click.option("-m", "--results-psms", metavar="FILE")
 @click.option("-M", "--decoy-results-psms", metavar="FILE")
 @click.option("-r", "--results-peptides", metavar="FILE")
 @click.option("-B", "--decoy-results-peptides", metavar="FILE")
-@click.option("-U", "--only-psms", is_flag=True)
+@click.option("-l", "--results-proteins", metavar="FILE", help=_NO_PROTEINS)
+@click.option("-L", "--decoy-results-proteins", metavar="FILE", help=_NO_PROTEINS)
+@click.option("-U", "--only-psms", is_flag=True, help="-r and -B then stand in for -m and -M.")
+@click.option(
+    "-o", "--no-terminate", is_flag=True, help="Accept a run without targets or without decoys."
+)
 @click.option("-w", "--weights", metavar="FILE")
 @click.option("-W", "--init-weights", metavar="FILE", help="Start from these weights.")
 @click.option("--static", is_flag=True, help="Apply --init-weights without training.")
@@ -63,24 +88,42 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
       batchbrew-percolator -Y -U -m targets.tsv -M decoys.tsv run.pin
     """
     from batchbrew.formats import percolator as files
-    from batchbrew.formats.paths import as_path, write_whole
+    from batchbrew.formats.paths import as_path, require_writable, write_through
+    from batchbrew.formats.sources import find_sources
     from batchbrew.rescoring.api import carry_out
 
-    result = carry_out(_request(flags), pins, {"n_jobs": flags["n_jobs"]})
+    request, sources = _request(flags), find_sources(pins)
+    paths = {name: as_path(path) for name, path in _outputs(flags).items()}
+    inputs = [source.path for source in sources]
+    weights = find_sources(flags["init_weights"]) if flags["init_weights"] else []
+    require_writable(paths.values(), [*inputs, *(source.path for source in weights)])
+    result = carry_out(request, inputs, {"n_jobs": flags["n_jobs"]})
     with_file_names = "run" in result.summary["used_columns"]
     levels = {"psms": files.best_first(result.psms)}
     if not flags["only_psms"]:
         levels["peptides"] = files.best_of_peptidoforms(levels["psms"], result.peptidoforms)
     for level, matches in levels.items():
         for is_decoy, prefix in ((False, ""), (True, "decoy_")):
-            if path := flags[f"{prefix}results_{level}"]:
-                write_whole(as_path(path), files.result_file(matches, is_decoy, with_file_names))
-    if not flags[f"results_{level}"]:
+            if path := paths.get(f"{prefix}results_{level}"):
+                write_through(path, files.result_file(matches, is_decoy, with_file_names))
+    if f"results_{level}" not in paths:
         click.echo(files.result_file(matches, False, with_file_names), nl=False)
-    if flags["weights"] and result.model:
+    if "weights" in paths and result.model:
         folds = [fold.as_weights() for fold in result.model.folds]
-        text = files.weights_text(result.model.features, folds)
-        write_whole(as_path(flags["weights"]), text.encode())
+        write_through(paths["weights"], files.weights_text(result.model.features, folds).encode())
+
+
+def _outputs(flags: Mapping[str, Any]) -> dict[str, str]:
+    """The files to write, by flag. One that is asked for and left out gets a note."""
+    paths = given({name: flags[name] for name in flags if "results" in name or name == "weights"})
+    for prefix in ("", "decoy_"):
+        if path := paths.pop(f"{prefix}results_proteins", None):
+            logger.warning("%s is not written: for proteins, use `batchbrew rescore`.", path)
+        if flags["only_psms"] and (path := paths.pop(f"{prefix}results_peptides", None)):
+            gets_psms = paths.setdefault(f"{prefix}results_psms", path) == path
+            fate = "gets the PSMs" if gets_psms else "is not written"
+            logger.warning("%s %s, since -U leaves out the peptides.", path, fate)
+    return paths
 
 
 def _request(flags: Mapping[str, Any]) -> "Request":
@@ -99,6 +142,8 @@ def _request(flags: Mapping[str, Any]) -> "Request":
     if flags["init_weights"]:
         features, weights = read_weights(find_sources(flags["init_weights"])[0])
         if flags["static"]:
+            if training:  # callers pass these whatever else they ask for
+                logger.warning("--static does not train, so -F and -i have no effect.")
             seed = request.settings.seed
             return request.applying(batchbrew.Model.of_weights(features, weights, seed))
         training["initial_weights"] = dict(zip(features, weights.mean(axis=0), strict=False))

@@ -2,14 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
 import polars as pl
 
-from batchbrew.errors import InputError
+from batchbrew.errors import InputError, require
+from batchbrew.formats.file_names import as_text
 
 PathLike = str | os.PathLike[str]
 
@@ -33,6 +35,10 @@ def as_path(location: PathLike) -> Path:
 
 def is_local(path: Path) -> bool:
     return "://" not in str(path)
+
+
+def resolved(path: Path) -> Path:
+    return path.resolve() if is_local(path) else path
 
 
 def _scheme(path: Path) -> str:
@@ -64,15 +70,56 @@ def move(source: Path, target: Path) -> None:
     source.unlink()
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:
     """Write so that a reader sees all of the data or none. Object stores do so by themselves."""
     make_folder(path.parent)
     if is_local(path):
         draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-        draft.write_bytes(data)
-        draft.replace(path)
+        try:
+            draft.write_bytes(data)
+            if mode is not None:
+                draft.chmod(mode)
+            draft.replace(path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
     else:
         path.write_bytes(data)
+
+
+def write_through(path: Path, data: bytes) -> None:
+    """Like `write_whole`, but a link, a pipe or a device stays what it is and gets the data."""
+    if is_local(path) and os.path.lexists(path):
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+            path.write_bytes(data)
+            return
+        write_whole(path, data, stat.S_IMODE(status.st_mode))
+    else:
+        write_whole(path, data)
+
+
+def require_writable(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """No output may be a folder, read-only, an input, or the same file as another."""
+    uses = {_identity(path): f"the input {path}" for path in inputs}
+    for path in outputs:
+        if is_local(path) and path.exists():
+            require(not path.is_dir(), f"{path} is a folder. Name a file to write to.")
+            require(os.access(path, os.W_OK), f"{path} is read-only. Choose another file.")
+            if not path.is_file():  # a pipe or a device can take several
+                continue
+        identity = _identity(path)
+        require(
+            identity not in uses,
+            f"Writing {path} would replace {uses.get(identity)}. Choose another file.",
+        )
+        uses[identity] = f"the output {path}"
+
+
+def _identity(path: Path) -> object:
+    if is_local(path) and path.exists() and (status := path.stat()).st_ino:
+        return status.st_dev, status.st_ino
+    return os.path.realpath(path) if is_local(path) else str(path)
 
 
 def read_range(path: Path, start: int, end: int) -> bytes:
@@ -85,6 +132,8 @@ def read_range(path: Path, start: int, end: int) -> bytes:
 
 def for_polars(path: Path) -> dict[str, Any]:
     """Arguments for a Polars scan, which reads only the parts that a query needs."""
+    if is_local(path) and as_text(path) != str(path):  # Polars takes only UTF-8 names
+        return {"source": path.open("rb")}
     if is_local(path) or _scheme(path) in ("s3", "gs", "gcs", "az", "abfs", "abfss"):
         provider = None if "AWS_ACCESS_KEY_ID" in os.environ else "auto"
         return {"source": str(path), "glob": False, "credential_provider": provider}

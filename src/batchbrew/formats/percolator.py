@@ -72,8 +72,9 @@ def weights_text(features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.n
 
 def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray]:
     """The features, and each fold's raw weights with the intercept last."""
-    lines = map(str.strip, read_text(source).splitlines())
-    rows = [line.split("\t") for line in lines if line and line[0] != "#"]
+    lines = [line.strip().split("\t") for line in read_text(source).split("\n")]
+    # A feature's name may start like a comment, but only the names end in m0.
+    rows = [row for row in lines if row[-1] == "m0" or row[0][:1] not in ("", "#")]
     with suppress(IndexError, ValueError):
         weights = np.array(rows[2::3], float).reshape(len(rows[::3]), len(rows[0]))
         if (
