@@ -37,8 +37,7 @@ def test_adding_runs_equals_applying_the_model_to_all(job, pins, tmp_path):
     bb.rescore(pins[2], extend=tmp_path / "cohort", out=tmp_path / "cohort", **job)
     grown = bb.rescore(pins[2:], extend=tmp_path / "cohort", out=tmp_path / "cohort", **job)
     assert_same_tables(grown, bb.rescore(pins, model=model))
-    with pytest.raises(bb.InputError, match="which is in the cohort"):
-        bb.rescore(pins[0], extend=tmp_path / "cohort")
+    assert_same_tables(bb.rescore(pins[0], extend=tmp_path / "cohort"), grown)
 
 
 def test_stored_run_names_never_change(pins, tmp_path):

@@ -5,6 +5,7 @@ import click
 import batchbrew
 from batchbrew.cli.common import JobCommand, job_keywords, names
 from batchbrew.cli.psms import print_summary, psm_options
+from batchbrew.errors import require
 
 
 @click.command(cls=JobCommand)
@@ -39,4 +40,5 @@ def rescore(inputs: tuple[str, ...], **options: Any) -> None:
       batchbrew rescore runs --out result --ray local --memory-limit 4GB
       batchbrew rescore new_runs --extend result --out result
     """
+    require(not (options["extend"] and options["model"]), "extend uses the cohort's own model.")
     print_summary(batchbrew.rescore(inputs, **job_keywords(options)).summary, options["out"])

@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,10 +20,10 @@ from batchbrew.engine.executors import Executor, ThreadExecutor
 from batchbrew.engine.records import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
-from batchbrew.errors import JobError, require, require_choice
+from batchbrew.errors import InputError, JobError, require, require_choice
 from batchbrew.formats.output import OutputFolder
 from batchbrew.formats.paths import PathLike, as_path, remove_folder
-from batchbrew.formats.sources import Source
+from batchbrew.formats.sources import Source, require_unchanged
 from batchbrew.formats.tables import FORMATS, scan_table
 
 logger = logging.getLogger("batchbrew")
@@ -49,17 +49,26 @@ class Job:
     engine: Engine
     output: OutputFolder | None
     report: Callable[[Mapping[str, Any]], bytes] | None
+    inputs: list[Source]
+    """The files that must not change while the job runs."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    """What is known of the input before it is read, for the summary."""
+    notes: list[str] = field(default_factory=list)
+    """Likewise. They have been shown already."""
     lends_work_files: bool = False
 
     def finish(
         self,
         tables: Mapping[str, Sequence[TablePart]],
-        summary: Mapping[str, Any],
+        summary: dict[str, Any],
         files: Mapping[str, bytes],
     ) -> dict[str, pl.LazyFrame]:
         """Publish the result, if there is a folder for it, and return its tables."""
+        require_unchanged(self.inputs)
+        self.inputs = []  # publishing may replace those of a cohort
         for note in summary["notes"]:
             logger.warning("%s", note)
+        summary.update(self.provenance, notes=[*self.notes, *summary["notes"]])
         pieces = {
             name: [part.piece for part in parts if part.piece.rows] or [parts[0].piece]
             for name, parts in tables.items()
@@ -76,53 +85,64 @@ class Job:
 
 
 @contextmanager
+def locked_output(options: JobOptions) -> Iterator[OutputFolder | None]:
+    """The job's result folder, if it has one, which no other job can write to meanwhile."""
+    for name in options.keys() - JobOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    table_format, out = options.get("format", "parquet"), options.get("out")
+    require_choice("format", table_format, FORMATS)
+    try:
+        if out is None:
+            yield None
+        else:
+            output = OutputFolder(as_path(out), table_format)
+            with output.locked():
+                yield output
+    except OSError as error:
+        place = out or options.get("work_dir") or tempfile.gettempdir()
+        raise JobError(
+            f"Cannot write to {place}: {error}. Check the free space and the permissions."
+        ) from error
+
+
+@contextmanager
 def start_job(
     options: JobOptions,
     sources: Sequence[Source],
     outputs: Collection[str],
     recipe: Callable[[], object] | None = None,
     other_bytes: int = 0,
+    output: OutputFolder | None = None,
 ) -> Iterator[Job]:
     """`outputs` names the tables and documents that the job writes.
 
     The repr of `recipe()` must hold all else that decides the result. Without it, nothing resumes.
     `other_bytes` is the size of what the job reads besides its sources.
+    `output` is for a caller that has entered `locked_output` already.
     """
-    for name in options.keys() - JobOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {name!r}")
-    table_format = options.get("format", "parquet")
-    require_choice("format", table_format, FORMATS)
-    out = options.get("out")
-    output = None if out is None else OutputFolder(as_path(out), table_format)
-    folder = _work_folder(options.get("work_dir"), output)
-    try:
-        with ExitStack() as stack:
-            if output is not None:
-                output.open(
-                    [*outputs, *[_REPORT] * bool(options.get("report"))],
-                    [source.path for source in sources],
-                )
-                stack.callback(output.close)
-            cleanup = stack.enter_context(ExitStack())
-            store = Store(folder, 0, table_format if output else None)
-            resumable = output is not None and sources and recipe is not None
-            with _engine(
-                options, sources, store, recipe if resumable else None, other_bytes
-            ) as engine:
-                cleanup.callback(remove_folder, folder)
-                job = Job(engine, output, options.get("report"))
-                try:
-                    yield job
-                except (KeyboardInterrupt, JobError):
-                    if engine.records is not None:
-                        cleanup.pop_all()  # a rerun can use what is done
-                    raise
-            if job.lends_work_files:
-                atexit.register(cleanup.pop_all().close)
-    except OSError as error:
-        raise JobError(
-            f"Cannot write to {out or folder}: {error}. Check the free space and the permissions."
-        ) from error
+    with ExitStack() as stack:
+        output = output or stack.enter_context(locked_output(options))
+        if output is not None:
+            names = [*outputs, *[_REPORT] * bool(options.get("report"))]
+            output.require_room(names, [source.path for source in sources])
+        folder = _work_folder(options.get("work_dir"), output)
+        cleanup = stack.enter_context(ExitStack())
+        store = Store(folder, 0, output.table_format if output else None)
+        resumable = output is not None and sources and recipe is not None
+        with _engine(options, sources, store, recipe if resumable else None, other_bytes) as engine:
+            cleanup.callback(remove_folder, folder)
+            job = Job(engine, output, options.get("report"), list(sources))
+            try:
+                yield job
+            except (KeyboardInterrupt, JobError):
+                if engine.records is not None:
+                    cleanup.pop_all()  # a rerun can use what is done
+                raise
+            except InputError:
+                require_unchanged(job.inputs)  # if so, the file only seemed to be damaged
+                raise
+        if job.lends_work_files:
+            atexit.register(cleanup.pop_all().close)
 
 
 @contextmanager
@@ -176,6 +196,6 @@ def _work_folder(work_dir: PathLike | None, output: OutputFolder | None) -> Path
     """A folder of this job's own, the same again for the same output folder."""
     if work_dir is None and output is not None:
         return output.private / "work"
-    owner = str(output.path).encode() if output else os.urandom(16)
+    owner = os.fsencode(str(output.path)) if output else os.urandom(16)
     parent = as_path(tempfile.gettempdir() if work_dir is None else work_dir)
     return parent / f"batchbrew-{hashlib.sha256(owner).hexdigest()[:16]}"

@@ -13,6 +13,7 @@ _SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
 WORTH_SHARING = 48 << 20  # likewise for merging what several workers make of one run
 _COST_OF_OPENING = 16 << 10
 _COMPRESSION_RATIO = 4
+_QUOTING = ("tsv", "csv", "tab", "txt", "")
 
 
 def expected_bytes(source: Source) -> int:
@@ -52,7 +53,7 @@ def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]
 
 def _with_whole_rows(engine: Engine, spans: Sequence[Span]) -> list[Span]:
     """A table with quoting can be read in slices only if no cell runs from one into the next."""
-    tables = [s for s in spans if s.parts > 1 and s.source.extension in ("tsv", "csv", "tab", "")]
+    tables = [s for s in spans if s.parts > 1 and s.source.extension in _QUOTING]
     divisible = {span.source for span in tables}
     for span, is_paired in zip(
         tables, engine.map("Looking", _has_paired_quotes, tables), strict=True

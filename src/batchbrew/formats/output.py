@@ -1,18 +1,25 @@
 """A result folder. Results replace each other whole, and other people's files are never touched."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from batchbrew.errors import require
 from batchbrew.formats import documents
+from batchbrew.formats.folders import JOURNAL, PRIVATE, SUMMARY, result_summary
 from batchbrew.formats.lock import Lease
-from batchbrew.formats.paths import is_local, make_folder, move, remove_folder, write_whole
+from batchbrew.formats.paths import (
+    is_local,
+    make_folder,
+    move,
+    remove_folder,
+    resolved,
+    write_whole,
+)
 from batchbrew.formats.tables import join_tsv
 
-SUMMARY = "summary.json"
 FORMAT_VERSION = 1
 
 
@@ -22,35 +29,35 @@ class OutputFolder:
     def __init__(self, path: Path, table_format: str) -> None:
         self.path = path
         self.table_format = table_format
-        self.private = path / ".batchbrew"
-        self._journal = self.private / "journal.json"
+        self.private = path / PRIVATE
+        self._journal = self.private / JOURNAL
         self._staging = self.private / "staging"
         self._lease = Lease(self.private / "lock", path)
         self._is_new = not path.exists()
 
-    def open(self, names: Collection[str], inputs: Iterable[Path]) -> None:
-        """Take the folder. `names` are the tables and documents that the job will write."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         require(not self.path.is_file(), f"{self.path} is a file. The output must be a folder.")
         self._lease.acquire()
         try:
             self._swap()
-            ours = self._our_files()
-            self._refuse_clashes(names, ours)
-            replaced = {str(self._resolved(self.path) / name) for name in ours}
-            for path in inputs:
-                require(
-                    str(path) not in replaced,
-                    f"The result would replace the input {path}. Choose another output folder.",
-                )
-        except BaseException:
-            self.close()
-            raise
+            yield
+        finally:
+            self._lease.release()
+            self._remove_if_empty(self.private)
+            if self._is_new:
+                self._remove_if_empty(self.path)
 
-    def close(self) -> None:
-        self._lease.release()
-        self._remove_if_empty(self.private)
-        if self._is_new:
-            self._remove_if_empty(self.path)
+    def require_room(self, names: Collection[str], inputs: Iterable[Path]) -> None:
+        """`names` are the tables and documents that the job will write."""
+        ours = self._our_files()
+        self._refuse_clashes(names, ours)
+        replaced = {str(resolved(self.path) / name) for name in ours}
+        for path in inputs:
+            require(
+                str(path) not in replaced,
+                f"The result would replace the input {path}. Choose another output folder.",
+            )
 
     def commit(
         self,
@@ -78,8 +85,8 @@ class OutputFolder:
     def recover(self) -> None:
         """Finish what a job was killed in the middle of publishing."""
         if self._journal.exists():
-            self.open((), ())
-            self.close()
+            with self.locked():
+                pass
 
     def _swap(self) -> None:
         """Carry out the journal, if there is one. It is safe to do so again after a kill."""
@@ -111,11 +118,8 @@ class OutputFolder:
         return files
 
     def _our_files(self) -> set[str]:
-        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-            summary = json.loads((self.path / SUMMARY).read_bytes())
-            if summary["format"] == "batchbrew result":
-                return _inside([SUMMARY, *summary["files"]])
-        return set()
+        summary = result_summary(self.path)
+        return _inside([SUMMARY, *summary["files"]]) if summary else set()
 
     def _refuse_clashes(self, names: Collection[str], ours: Collection[str]) -> None:
         for name in (SUMMARY, *names):
@@ -132,10 +136,6 @@ class OutputFolder:
                     f"{self.path / file} is in the way and was not written by batchbrew. "
                     "Move it, or choose another output folder.",
                 )
-
-    @staticmethod
-    def _resolved(path: Path) -> Path:
-        return path.resolve() if is_local(path) else path
 
     @staticmethod
     def _remove_if_empty(folder: Path) -> None:

@@ -1,24 +1,22 @@
 """Files, globs and folders to a list of distinct, named sources."""
 
 import glob
-import re
+import logging
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from batchbrew.errors import InputError, listing, require
+from batchbrew.formats import file_names
+from batchbrew.formats.folders import Walk
 from batchbrew.formats.paths import PathLike, as_path, is_local
 
+logger = logging.getLogger("batchbrew")
 TABLES = ("pin", "parquet", "tsv", "csv", "tab", "xlsx", "pepxml", "pep.xml", "mzid", "psms")
 SPECTRA = ("mgf", "msp", "parquet", "tsv", "csv")
-_COMPRESSION = r"\.(?:gz|zst|zstd|bz2|xz)"
-_COMPRESSED = re.compile(f"{_COMPRESSION}$", re.IGNORECASE)
-_EXTENSION = re.compile(
-    rf"\.(pin|parquet|tsv|csv|tab|xlsx|pepxml|pep\.xml|xml|mzid|psms|mgf|msp|json)(?:{_COMPRESSION})?$",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,20 @@ class Source:
     size: int
     stamp: str
     """Changes whenever the file does."""
+    sheet: str | None = None
+    """Of a workbook. By default the first."""
 
-    @property
+    @classmethod
+    def at(cls, path: Path) -> "Source":
+        return _identified(path)[1]
+
+    @cached_property
     def extension(self) -> str:
-        match = _EXTENSION.search(self.path.name)
-        return match[1].lower() if match else ""
+        return file_names.extension(self.path.name)
 
-    @property
+    @cached_property
     def compressed(self) -> bool:
-        return bool(_COMPRESSED.search(self.path.name))
+        return bool(file_names.compression(self.path.name))
 
 
 @dataclass(frozen=True)
@@ -56,33 +59,64 @@ class Span:
 
 def find_sources(
     locations: PathLike | Iterable[PathLike],
-    taken: Collection[str] = (),
     kinds: Collection[str] = TABLES,
+    takes_text: Callable[[Path], bool] | None = None,
+    note: Callable[[str], None] = logger.warning,
 ) -> list[Source]:
-    """No source gets a name that is `taken`. A folder gives its files of these `kinds`."""
+    """A folder gives its files of these `kinds`, and the `.txt` files that `takes_text` accepts.
+
+    `note` is told of the files in a folder that were not taken, but may hold data.
+    """
     if not isinstance(locations, Iterable) or isinstance(locations, str):
         locations = [locations]
-    found: dict[object, tuple[Path, int, str]] = {}
-    for path in sorted({file for place in locations for file in _expand(place, kinds)}, key=str):
-        status = path.stat()
-        if is_local(path):
-            require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file. Save it first.")
-            identity: object = (status.st_dev, status.st_ino or path.resolve())
-            # Unlike the modification time, the change time cannot be set back.
-            stamp = f"{status.st_mtime_ns} {status.st_ctime_ns}"
-        else:
-            identity, stamp = str(path), path.fs.ukey(path.path)  # type: ignore[attr-defined]
-        found.setdefault(identity, (path, status.st_size, stamp))
+    walk = Walk(kinds, takes_text)
+    paths = {file for place in locations for file in _expand(place, walk)}
+    found: dict[object, Source] = {}
+    for path in sorted(paths, key=str):
+        found.setdefault(*_identified(path))
     require(found, "No input was given.")
-    names = _distinct_names([path for path, _, _ in found.values()], taken)
-    sources = [
-        Source(path, name, size, stamp)
-        for name, (path, size, stamp) in zip(names, found.values(), strict=True)
-    ]
-    return sorted(sources, key=lambda source: source.name)
+    if left := sorted({_plain(file) for file in walk.passed_over} - paths, key=str):
+        note(f"Not read: {_shortly(left)}. To read such a file, name it as an input.")
+    return named(list(found.values()))
 
 
-def _expand(location: PathLike, kinds: Collection[str]) -> list[Path]:
+def named(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source]:
+    """In the order of their names, of which none is `taken`."""
+    names = _distinct_names([source.path for source in sources], taken)
+    renamed = (replace(s, name=name) for s, name in zip(sources, names, strict=True))
+    return sorted(renamed, key=lambda source: source.name)
+
+
+def require_unchanged(sources: Iterable[Source]) -> None:
+    for source in sources:
+        try:
+            is_same = Source.at(source.path) == replace(source, name="", sheet=None)
+        except InputError:
+            is_same = False
+        require(
+            is_same,
+            f"{source.path} changed while the job was running, so old and new rows could be "
+            "mixed. Run the job again when nothing is writing to the file.",
+        )
+
+
+def _identified(path: Path) -> tuple[object, Source]:
+    """What a file has in common with the links to it, and the file as a source without a name."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error}. Check the path or link.") from None
+    if is_local(path):
+        require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file. Save it first.")
+        identity: object = (status.st_dev, status.st_ino or path.resolve())
+        # Unlike the modification time, the change time cannot be set back.
+        stamp = f"{status.st_mtime_ns} {status.st_ctime_ns}"
+    else:
+        identity, stamp = str(path), path.fs.ukey(path.path)  # type: ignore[attr-defined]
+    return identity, Source(path, "", status.st_size, stamp)
+
+
+def _expand(location: PathLike, walk: Walk) -> list[Path]:
     path = as_path(location)
     if path.exists():  # a literal name wins, so that brackets in it mean nothing
         matches = [path]
@@ -90,52 +124,37 @@ def _expand(location: PathLike, kinds: Collection[str]) -> list[Path]:
         matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
     else:
         matches = [path.with_segments(match) for match in path.fs.glob(path.path)]  # type: ignore[attr-defined]
+    require(matches, f"{location} does not exist. Check the path.")
+    n_before = len(walk.passed_over)
     files = [
-        file for match in matches for file in (_walk(match, kinds) if match.is_dir() else [match])
+        file for match in matches for file in (walk.files(match) if match.is_dir() else [match])
     ]
     if not files:
-        problem = f"holds no file of type {listing(kinds)}" if matches else "does not exist"
-        raise InputError(f"{location} {problem}. Check the path.")
-    return [file.parent.resolve() / file.name if is_local(file) else file for file in files]
+        others = walk.passed_over[n_before:]
+        remedy = f"To read {_shortly(others)}, name the files" if others else "Check the path"
+        raise InputError(
+            f"{location} holds no file of type {listing(walk.kinds)}, except in results. {remedy}."
+        )
+    return list(map(_plain, files))
 
 
-def _walk(folder: Path, kinds: Collection[str]) -> Iterator[Path]:
-    stems: dict[str, Path] = {}
-    for entry in sorted(folder.iterdir(), key=str):
-        if entry.name.startswith("."):
-            continue
-        if (
-            (match := _EXTENSION.search(entry.name))
-            and match[1].lower() in kinds
-            and not entry.is_dir()
-        ):
-            twin = stems.setdefault(stem(entry), entry)
-            require(
-                twin is entry,
-                f"{twin} and {entry.name} look like one run saved twice. "
-                "Name the files that you want, or use a glob such as '*.pin'.",
-            )
-            yield entry
-        elif entry.is_dir() and not _is_result_folder(entry):
-            yield from _walk(entry, kinds)
+def _plain(file: Path) -> Path:
+    return file.parent.resolve() / file.name if is_local(file) else file
 
 
-def _is_result_folder(folder: Path) -> bool:
-    return (folder / "summary.json").exists() or (folder / ".batchbrew").exists()
-
-
-def stem(path: Path) -> str:
-    return _EXTENSION.sub("", path.name) or path.name
+def _shortly(files: Sequence[Path]) -> str:
+    names = listing("/".join(file.parts[-2:]) for file in files)
+    return names if len(files) == 1 else f"{len(files):,} files, {names}"
 
 
 def _distinct_names(paths: list[Path], taken: Collection[str]) -> list[str]:
     """File names without extension, with as many folders as it takes to tell them apart."""
-    places = [(*path.parts[:-1], stem(path)) for path in paths]
+    places = [(*path.parts[:-1], file_names.stem(path.name)) for path in paths]
     counts = Counter(places)
     places = [p if counts[p] == 1 else path.parts for p, path in zip(places, paths, strict=True)]
     depths = [1] * len(paths)
     while True:
-        names = ["/".join(place[-depth:]) for place, depth in zip(places, depths, strict=True)]
+        names = [file_names.as_text("/".join(p[-d:])) for p, d in zip(places, depths, strict=True)]
         uses = Counter([*names, *taken])
         clashes = [
             uses[n] > 1 and d < len(p) for n, d, p in zip(names, depths, places, strict=True)

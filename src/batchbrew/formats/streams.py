@@ -18,10 +18,10 @@ _ENCODING_SAMPLE_BYTES = 1 << 20
 
 
 @contextmanager
-def open_bytes(source: Source) -> Iterator[IO[bytes]]:
+def open_bytes(source: Source, unpack: bool = True) -> Iterator[IO[bytes]]:
     try:
         with source.path.open("rb") as stream:
-            if source.compressed:
+            if unpack and source.compressed:
                 from xopen import xopen
 
                 with xopen(stream, "rb", threads=0) as unpacked:
@@ -44,7 +44,11 @@ def open_text(source: Source) -> Iterator[IO[bytes]]:
         stream.seek(0)
         if source.extension == "xlsx":
             sheet = pl.read_excel(
-                stream.read(), has_header=False, infer_schema_length=0, drop_empty_rows=False
+                stream.read(),
+                sheet_name=source.sheet,
+                has_header=False,
+                infer_schema_length=0,
+                drop_empty_rows=False,
             )
             yield io.BytesIO(sheet.write_csv(separator="\t", include_header=False).encode())
         elif (encoding := _encoding(head)) == "utf_8" and (b"\n" in head or b"\r" not in head):

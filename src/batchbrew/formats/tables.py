@@ -10,6 +10,8 @@ from batchbrew.formats import parquet
 from batchbrew.formats.paths import for_polars, is_local, move, writing
 
 FORMATS = ("parquet", "tsv")
+# A spreadsheet may drop blanks and invisible characters before it looks for a formula.
+_FORMULA = r"['\s\p{Cc}\p{Cf}]*[=+@-]"
 
 
 def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
@@ -25,9 +27,13 @@ def write_table(table: pl.DataFrame, path: Path, table_format: str) -> None:
 
 def _guarded(text: pl.Series) -> pl.Series:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    if not text.str.contains(r"^['=+@-]").any():
+    if not text.str.contains(f"^{_FORMULA}").any():
         return text
-    return text.str.replace(r"^('*[=+@-])", "'$1")
+    return text.str.replace(f"^({_FORMULA})", "'$1")
+
+
+def unguarded(text: pl.Expr) -> pl.Expr:
+    return text.str.replace(f"^'({_FORMULA})", "$1")
 
 
 def join_tsv(parts: Sequence[Path], target: Path) -> None:
@@ -51,7 +57,7 @@ def scan_table(paths: Sequence[Path], schema: pl.Schema) -> pl.LazyFrame:
     flat = {**schema, **dict.fromkeys(lists, pl.String())}
     return (
         pl.scan_csv(**for_polars(path), separator="\t", schema=flat)
-        .with_columns(pl.col(pl.String).str.replace(r"^'('*[=+@-])", "$1"))
+        .with_columns(unguarded(pl.col(pl.String)))
         .with_columns(pl.col(lists).str.split(";").list.filter(pl.element() != ""))
         .cast(schema)
     )

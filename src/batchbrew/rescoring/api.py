@@ -1,24 +1,30 @@
 """`rescore` and `evaluate`, for paths and for frames."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
-from batchbrew.engine.job import JobOptions, start_job
+from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
 from batchbrew.formats.frames import Frame, collected, is_frame
-from batchbrew.formats.paths import PathLike, as_path
+from batchbrew.formats.output import OutputFolder
+from batchbrew.formats.paths import PathLike, as_path, resolved
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import whole_frame
-from batchbrew.formats.sources import find_sources
-from batchbrew.rescoring.job import OUTPUTS, run
+from batchbrew.formats.sources import Source, find_sources
+from batchbrew.formats.text_results import is_search_result
+from batchbrew.rescoring.job import OUTPUTS, Outcome, run
+from batchbrew.rescoring.membership import fingerprints
 from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
 from batchbrew.rescoring.settings import MODELS, Settings, Training
 from batchbrew.rescoring.stored import StoredCohort
 
+logger = logging.getLogger("batchbrew")
 Matches = PathLike | Iterable[PathLike] | Frame
 _RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
 
@@ -41,10 +47,10 @@ def rescore(
     keep_leaks: bool = False,
     per_run: bool = False,
     extend: PathLike | None = None,
-    n_folds: int = 3,
-    train_fdr: float = 0.01,
-    max_iter: int = 10,
-    seed: int = 42,
+    n_folds: int | None = None,
+    train_fdr: float | None = None,
+    max_iter: int | None = None,
+    seed: int | None = None,
     multi_rank_rescoring: bool = False,
     peptide_fdr: str = "best",
     pairs: PathLike | None = None,
@@ -86,7 +92,9 @@ def rescore(
     extend
         A finished result to add these runs to. Its model and its settings apply.
     n_folds, train_fdr, max_iter, seed
-        Cross-validation folds, the FDR that picks positives, the most rounds, the hash seed.
+        Cross-validation folds, the FDR that picks positives, the most rounds, the hash seed:
+        by default 3, 0.01, 10 and 42. A saved model and `extend` take no options for training,
+        and no seed but their own.
     multi_rank_rescoring
         Keep every match of a spectrum. The q-values then lack the guarantee of competition.
     options
@@ -98,25 +106,45 @@ def rescore(
     require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
     require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
     wanted = None if feature_cols is None else tuple(feature_cols)
-    shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
+    shared = multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
         PsmColumns(named, wanted, pair_pattern, decoy_pattern),
-        Settings(*shared, keep_leaks=keep_leaks),
+        Settings(Settings.seed if seed is None else seed, *shared, keep_leaks=keep_leaks),
         () if pairs is None else find_sources(pairs),
     )
     estimator, model = (model, "boost") if hasattr(model, "fit") else (None, model)
+    for_training: dict[str, Any] = {
+        "n_folds": n_folds,
+        "train_fdr": train_fdr,
+        "max_iter": max_iter,
+        "per_run": per_run or None,
+        "initial_weights": dict(initial_weights or {}) or None,
+    }
+    for_training = {name: value for name, value in for_training.items() if value is not None}
     if extend is not None:
         require(not is_frame(features), "extend takes files, not a frame.")
-        require(model == "svm" and not per_run, "extend uses the cohort's own model.")
-        request = request.extending(StoredCohort.open(extend))
-    elif isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
-        weights = dict(initial_weights or {}) or None
-        training = Training(model, n_folds, train_fdr, max_iter, per_run, weights)
-        request = request.training(training, estimator)
+        require(model == "svm", "extend uses the cohort's own model.")
+        # The cohort may be the output, so it is read only once no other job can replace that.
+        with locked_output(options) as output:
+            cohort = StoredCohort.open(extend)
+            _refuse_training("extend uses the cohort's own model", for_training, seed, cohort.model)
+            return _for_files(request.extending(cohort), features, options, output)
+    if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
+        request = request.training(Training(model, **for_training), estimator)
     else:
-        require(not per_run, "A saved model fixes per_run.")
-        request = request.applying(model if isinstance(model, Model) else Model.load(model))
+        saved = model if isinstance(model, Model) else Model.load(model)
+        _refuse_training("A saved model is applied as it is", for_training, seed, saved)
+        request = request.applying(saved)
     return carry_out(request, features, options)
+
+
+def _refuse_training(reason: str, given: Iterable[str], seed: int | None, model: Model) -> None:
+    idle = [*given, *["seed"] * (seed not in (None, model.seed))]
+    require(
+        not idle,
+        f"{reason}, so {' and '.join(idle)} would have no effect. Leave that out, or train a new "
+        "model.",
+    )
 
 
 def evaluate(
@@ -166,13 +194,57 @@ def _named(*columns: str | None) -> Mapping[str, str]:
 
 
 def carry_out(request: Request, given: Matches, options: JobOptions) -> RescoreResult:
-    if is_frame(given):
-        return _for_frame(request, given, options)
+    return (_for_frame if is_frame(given) else _for_files)(request, given, options)
+
+
+def _for_files(
+    request: Request, given: Matches, options: JobOptions, output: OutputFolder | None = None
+) -> RescoreResult:
     cohort, recipe = request.cohort, request.recipe if request.can_resume else None
-    sources = cohort.new_sources(given) if cohort else find_sources(given)
-    with start_job(options, sources, OUTPUTS, recipe, cohort.n_bytes if cohort else 0) as job:
+    sources, notes = _files_to_read(request, given)
+    if cohort and not sources:
+        return _as_it_is(cohort, options, output)
+    size = cohort.n_bytes if cohort else 0
+    with start_job(options, sources, OUTPUTS, recipe, size, output) as job:
+        job.notes += notes
+        job.inputs += [*request.pairs, *([cohort.written] if cohort else ())]
+        if job.output and job.output.table_format == "parquet" and request.has_model:
+            stored = cohort.members.fingerprints if cohort else {}
+            job.provenance["fingerprints"] = stored | fingerprints(job.engine, sources)
         outcome = run(job, reading_tasks(job.engine, sources), request)
     return as_result(outcome, outcome.tables)
+
+
+def _files_to_read(request: Request, given: Matches) -> tuple[list[Source], list[str]]:
+    """And notes on the others, which are shown at once since they may explain a failure."""
+    notes: list[str] = []
+    takes_text = partial(is_search_result, named=request.columns.named)
+    sources = find_sources(given, takes_text=takes_text, note=notes.append)
+    if request.cohort is not None:
+        new, old = request.cohort.members.split(sources)
+        sources = request.cohort.named(new)
+        if old:
+            names = listing(source.path.name for source in old)
+            notes.append(f"Skipped, because they are in the cohort already: {names}.")
+    for note in notes:
+        logger.warning("%s", note)
+    return sources, notes
+
+
+def _as_it_is(
+    cohort: StoredCohort, options: JobOptions, output: OutputFolder | None
+) -> RescoreResult:
+    """The result of adding nothing to a cohort."""
+    summary = cohort.summary | {"fingerprints": cohort.members.fingerprints}
+    if output is None or (
+        resolved(output.path) == resolved(cohort.folder) and output.table_format == "parquet"
+    ):
+        tables = cohort.tables()
+    else:
+        with start_job(options, [], OUTPUTS, None, cohort.n_bytes, output) as job:
+            job.inputs.append(cohort.written)
+            tables = cohort.copy(job, summary)
+    return as_result(Outcome(tables, summary, cohort.model), tables)
 
 
 def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreResult:

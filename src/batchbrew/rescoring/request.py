@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from batchbrew.errors import require
-from batchbrew.formats import documents
+from batchbrew.formats import documents, file_names
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.sources import Source, find_sources
 from batchbrew.rescoring.model import Model
@@ -50,6 +50,9 @@ class Request:
             "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
         )
         columns = replace(self.columns, features=model.features)
+        # A model may know a run by a name that still ends in `.txt` or `.gz`.
+        by_stem = {file_names.stem(run): own for run, own in model.runs.items()}
+        model = replace(model, runs=by_stem | dict(model.runs))
         return Request(columns, replace(self.settings, seed=model.seed), self.pairs, model)
 
     def extending(self, cohort: StoredCohort) -> "Request":
@@ -63,9 +66,17 @@ class Request:
             "extend uses the cohort's own settings. Leave out the other options, or rescore it "
             "whole.",
         )
+        require(
+            [str(source.path) for source in self.pairs] in ([], summary["pairs"]),
+            "extend uses the cohort's own file of pairs. Leave pairs out, or rescore it whole.",
+        )
         pairs = find_sources(summary["pairs"]) if summary["pairs"] else ()
         columns = replace(columns, features=cohort.model.features)
         return Request(columns, settings, pairs, cohort.model, cohort)
+
+    @property
+    def has_model(self) -> bool:
+        return self.model is not None or self.settings.training is not None
 
     @property
     def can_resume(self) -> bool:

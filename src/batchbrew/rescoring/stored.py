@@ -1,22 +1,25 @@
 """A finished cohort, whose stored winners join those of new runs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Store
+from batchbrew.engine.job import Job
+from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import listing, require
-from batchbrew.formats import documents, output, parquet
+from batchbrew.formats import documents, file_names, output, parquet
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import IDENTIFIERS
-from batchbrew.formats.sources import Source, find_sources, stem
-from batchbrew.rescoring.model import Model
+from batchbrew.formats.sources import Source, find_sources, named
+from batchbrew.rescoring.membership import Members
+from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.rollup import Level
 from batchbrew.rescoring.scoring import Scored, start_rollups
 from batchbrew.rescoring.settings import Settings
@@ -31,50 +34,52 @@ class StoredCohort:
     model: Model
     runs: pl.DataFrame
     parts: list[Source]
+    written: Source
+    """The summary's file, which changes when another job replaces the cohort."""
+    members: Members
 
     @classmethod
     def open(cls, location: PathLike) -> "StoredCohort":
         folder = as_path(location)
         output.OutputFolder(folder, "parquet").recover()
-        summary = documents.load(folder / output.SUMMARY, "result", output.FORMAT_VERSION)
-        files = {
-            name: [folder / f for f in summary["files"] if f.startswith(f"{name}/")]
-            for name in ("psms", "runs")
-        }
+        written = Source.at(folder / output.SUMMARY)
+        summary = documents.load(written.path, "result", output.FORMAT_VERSION)
+        files = _table_files(folder, summary)
         require(
-            summary["job"] == "rescore" and summary["inputs"] and files["psms"],
+            summary["job"] == "rescore" and summary["inputs"] and "psms" in files,
             f"{folder} cannot be extended: it must be the Parquet result of rescoring files.",
         )
         runs = parquet.scan(files["runs"][0]).select("run", "n_matches", "n_decoys").collect()
         runs = runs.insert_column(0, pl.Series("run_key", hash_text(runs["run"])))
-        return cls(summary, Model.load(folder), runs, find_sources(files["psms"]))
+        parts, members = find_sources(files["psms"]), Members.of(summary, written)
+        return cls(summary, Model.load(folder), runs, parts, written, members)
+
+    @property
+    def folder(self) -> Path:
+        return self.written.path.parent
 
     @property
     def n_bytes(self) -> int:
         return sum(map(expected_bytes, self.parts))
 
-    def new_sources(self, locations: PathLike | Iterable[PathLike]) -> list[Source]:
-        """The files that the cohort lacks, named so that no stored name changes."""
-        inputs = self.summary["inputs"]
-        sizes = {entry["path"]: entry["size"] for entry in inputs.values()}
-        lookalikes = {(stem(Path(path)), size): path for path, size in sizes.items()}
-        new = []
-        for source in find_sources(locations):
-            path = str(source.path)
-            require(
-                sizes.get(path, source.size) == source.size,
-                f"{path} has changed since it joined the cohort. Rescore it whole.",
-            )
-            if path not in sizes:
-                twin = lookalikes.get((stem(source.path), source.size))
-                require(
-                    twin is None,
-                    f"{path} has the name and size of {twin}, which is in the cohort. Leave "
-                    "it out, or rename it.",
-                )
-                new.append(source.path)
-        require(new, "All of these files are in the cohort already.")
-        return find_sources(new, taken=[*inputs, *self.runs["run"]])
+    def named(self, new: Sequence[Source]) -> list[Source]:
+        """New files, named so that no stored name changes."""
+        stored = [*self.summary["inputs"], *self.runs["run"]]
+        sources = named(new, {*stored, *map(file_names.stem, stored)})
+        pattern = self.summary["columns"]["pair_pattern"]
+        return [_with_ending_for(pattern, source) for source in sources] if pattern else sources
+
+    def tables(self) -> dict[str, pl.LazyFrame]:
+        files = _table_files(self.folder, self.summary)
+        return {name: pl.concat(map(parquet.scan, paths)) for name, paths in files.items()}
+
+    def copy(self, job: Job, summary: dict[str, Any]) -> dict[str, pl.LazyFrame]:
+        """Publish the cohort as it is."""
+        tables = {
+            name: job.engine.map("Copying", _copy_part, paths)
+            for name, paths in _table_files(self.folder, self.summary).items()
+        }
+        return job.finish(tables, summary, {FILE_NAME: self.model.encode()})
 
     def joined_runs(self, new_runs: pl.DataFrame) -> pl.DataFrame:
         both = new_runs.join(self.runs, on="run_key", how="semi")["run"]
@@ -94,6 +99,26 @@ class StoredCohort:
             slices += [(part, first, step) for first in range(0, rows, step)]
         results = engine.map("Reading the cohort", _read_winners, slices, **shared)
         return [scored for scored, _ in results], sum(n for _, n in results) == self.runs.height
+
+
+def _table_files(folder: Path, summary: dict[str, Any]) -> dict[str, list[Path]]:
+    tables: dict[str, list[Path]] = {}
+    for file in summary["files"]:
+        if "/" in file:
+            tables.setdefault(file.partition("/")[0], []).append(folder / file)
+    return tables
+
+
+def _with_ending_for(pattern: str, source: Source) -> Source:
+    """A stored pair pattern may be written for run names that still end in `.txt` or `.gz`."""
+    file = source.path.name
+    whole = source.name + file[len(file_names.stem(file)) :]
+    needs_ending = re.search(pattern, whole) and not re.search(pattern, source.name)
+    return replace(source, name=whole) if needs_ending else source
+
+
+def _copy_part(path: Path, store: Store) -> TablePart:
+    return store.emit(parquet.scan(path).collect())
 
 
 def _read_winners(

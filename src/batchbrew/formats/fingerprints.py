@@ -1,0 +1,50 @@
+"""What a result records of its input files, so as to know them again under any name."""
+
+import os
+import struct
+import zlib
+from typing import IO, TypedDict
+
+from batchbrew.formats.file_names import compression
+from batchbrew.formats.paths import is_local
+from batchbrew.formats.sources import Source
+from batchbrew.formats.streams import open_bytes
+
+_BLOCK_BYTES = 1 << 18
+_GZIP_TRAILER = struct.Struct("<II")
+
+
+class Fingerprint(TypedDict):
+    stamp: str
+    """While a file has this stamp, there is no need to read it."""
+    checksums: list[str]
+    """Of its bytes, and of its unpacked content where the file states that."""
+
+
+def fingerprint(source: Source) -> Fingerprint:
+    """It costs one pass over the bytes: nothing is unpacked, and nothing downloaded again."""
+    checksums = []
+    if is_local(source.path):
+        with open_bytes(source, unpack=False) as stream:
+            checksums.append(_checksum(stream))
+            if compression(source.path.name) == ".gz" and source.size > _GZIP_TRAILER.size:
+                stream.seek(-_GZIP_TRAILER.size, os.SEEK_END)
+                checksums.append(_spelled(*_GZIP_TRAILER.unpack(stream.read())))
+    return {"stamp": source.stamp, "checksums": checksums}
+
+
+def checksum(source: Source, unpack: bool) -> str:
+    with open_bytes(source, unpack) as stream:
+        return _checksum(stream)
+
+
+def _checksum(stream: IO[bytes]) -> str:
+    crc = length = 0
+    while block := stream.read(_BLOCK_BYTES):
+        crc, length = zlib.crc32(block, crc), length + len(block)
+    return _spelled(crc, length)
+
+
+def _spelled(crc: int, length: int) -> str:
+    """CRC-32 and the length's low 32 bits, which is what gzip keeps of its content."""
+    return f"{crc:08x}{length % 2**32:08x}"

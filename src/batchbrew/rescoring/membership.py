@@ -1,0 +1,90 @@
+"""Which files a stored cohort holds already, whatever their names are now."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Store
+from batchbrew.engine.tasks import task_bytes
+from batchbrew.errors import InputError, require
+from batchbrew.formats.fingerprints import Fingerprint, checksum, fingerprint
+from batchbrew.formats.paths import as_path, is_local
+from batchbrew.formats.reader import bundles
+from batchbrew.formats.sources import Source
+
+
+def fingerprints(engine: Engine, sources: Sequence[Source]) -> dict[str, Fingerprint]:
+    full = task_bytes(engine, sum(source.size for source in sources))
+    tasks = list(bundles(sources, lambda source: source.size, full))
+    done = engine.map("Fingerprinting", _fingerprints, tasks)
+    return {name: found for task in done for name, found in task.items()}
+
+
+def _fingerprints(sources: Sequence[Source], store: Store) -> dict[str, Fingerprint]:
+    return {source.name: fingerprint(source) for source in sources}
+
+
+@dataclass
+class Members:
+    """The input files of a result."""
+
+    inputs: Mapping[str, Mapping[str, Any]]
+    """Each file's path and size, by its name."""
+    fingerprints: dict[str, Fingerprint]
+
+    @classmethod
+    def of(cls, summary: Mapping[str, Any], written: Source) -> "Members":
+        """Where a summary has no fingerprints, a file that is older than it counts as unchanged."""
+        known = summary.get("fingerprints") or {
+            name: {"stamp": _stamp_if_older(entry, written), "checksums": []}
+            for name, entry in summary["inputs"].items()
+        }
+        return cls(summary["inputs"], known)
+
+    def split(self, sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
+        """The new files, and the others. One that has been edited is refused."""
+        names = {entry["path"]: name for name, entry in self.inputs.items()}
+        held = {c for stored in self.fingerprints.values() for c in stored["checksums"]}
+        new, old = [], []
+        for source in sources:
+            if (name := names.get(str(source.path))) is not None:
+                self._require_same(source, name)
+                old.append(source)
+            elif held and is_local(source.path) and not held.isdisjoint(_checksums(source)):
+                old.append(source)
+            else:
+                new.append(source)
+        return new, old
+
+    def _require_same(self, source: Source, name: str) -> None:
+        stored = self.fingerprints[name]
+        if source.stamp == stored["stamp"]:
+            return
+        require(
+            stored["checksums"] or source.size != self.inputs[name]["size"],
+            f"{source.path} has been written since it joined the cohort, which has no checksum of "
+            "it. Leave it out if its rows are the same, or else rescore the cohort whole.",
+        )
+        require(
+            not set(stored["checksums"]).isdisjoint(_checksums(source)),
+            f"{source.path} has changed since it joined the cohort. Rescore the cohort whole.",
+        )
+
+
+def _checksums(source: Source) -> Iterator[str]:
+    yield checksum(source, unpack=False)
+    if source.compressed:
+        yield checksum(source, unpack=True)
+
+
+def _stamp_if_older(entry: Mapping[str, Any], written: Source) -> str:
+    with suppress(InputError, OSError):
+        source = Source.at(as_path(entry["path"]))
+        if (
+            source.size == entry["size"]
+            and source.path.stat().st_mtime <= written.path.stat().st_mtime
+        ):
+            return source.stamp
+    return ""
