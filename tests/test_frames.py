@@ -56,8 +56,8 @@ def test_a_ristretto_script_needs_only_another_import(features, tmp_path):
 
 
 def test_optional_levels_and_every_rank(features):
-    result = bb.rescore(features, multi_rank_rescoring=True)
-    assert result.peptides is result.proteins is None
+    result = bb.rescore(features.drop(columns="proteins"), multi_rank_rescoring=True)
+    assert result.proteins is None
     assert result.psms.index.equals(features.index)
     again = bb.evaluate(result.psms)
     assert len(again.psms) == features["spectrum_id"].nunique()

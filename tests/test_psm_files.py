@@ -113,7 +113,12 @@ def test_what_is_a_feature_and_what_is_a_spectrum(tmp_path):
     pin = COHORT.as_pin(MATCHES).with_columns(SpecId=pl.lit("same"), ScanNr=pl.col("ScanNr") // 2)
     late_fraction = pl.Series("late", ["1"] * 599 + ["0.5"])
     mass = (pl.int_range(600, eager=True) % 2 + 900.5).alias("ExpMass")
-    for column in (late_fraction, mass.alias("retentiontime"), mass.alias("CalcMass"), mass):
+    for column in (
+        late_fraction,
+        mass.alias("retentiontime"),
+        (mass + 0.01).alias("CalcMass"),
+        mass,
+    ):
         pin.insert_column(3, column)
     result = rescore(tmp_path, pin.write_csv(separator="\t"))
     assert result.summary["features"] == ["late", *COHORT.features]

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The input or the options are wrong."""
 
 
+class MissingLabelsError(InputError):
+    """The input has no targets, no decoys, or no matches at all."""
+
+
 class JobError(RuntimeError):
     """The machine, the storage or the cluster let the job down."""
 

@@ -50,7 +50,10 @@ psm_options = options(
 
 def print_summary(summary: Mapping[str, Any], out: str) -> None:
     runs = summary["n_runs"]
-    click.echo(f"{summary['n_matches']:,} matches in {runs:,} run{'s' * (runs != 1)}. At 1% FDR:")
+    click.echo(
+        f"{summary['n_rows']:,} rows gave {summary['n_matches']:,} matches to "
+        f"{summary['n_spectra']:,} spectra in {runs:,} run{'s' * (runs != 1)}. At 1% FDR:"
+    )
     for level, count in summary["discoveries"].items():
         rows = [row for row in (summary["entrapment"] or {}).get(level, ()) if row["fdr"] == 0.01]
         check = "".join(

@@ -17,6 +17,8 @@ ROW = "__row"
 TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
 Dtypes = Mapping[str, pl.DataType]
+NUMBER_OR_TEXT = pl.Unknown()
+"""The type to ask for to get numbers where a column has nothing else, and text otherwise."""
 
 
 @lru_cache(maxsize=4096)
@@ -36,6 +38,8 @@ class Header:
     """A PIN's DefaultDirection."""
     integers: tuple[str, ...] = ()
     """The columns that are stored as integers."""
+    texts: tuple[str, ...] = ()
+    """The other columns of text, which may hold numbers further down."""
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column: as spelled or, failing that, as people vary it."""
@@ -87,6 +91,7 @@ class Origin:
 class Batch:
     frame: pl.DataFrame
     origins: Sequence[Origin]
+    comma_is_decimal: bool = False
 
     @classmethod
     def concat(cls, batches: Iterable["Batch"]) -> "Batch":

@@ -1,24 +1,32 @@
 """Blocks of delimited text to typed batches, losing no row and no field in silence."""
 
 import csv
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
 import polars as pl
 
 from batchbrew.errors import InputError
 from batchbrew.formats import pin
-from batchbrew.formats.batch import ROW, Batch, Dtypes, Origin, plain_name
+from batchbrew.formats.batch import NUMBER_OR_TEXT, ROW, Batch, Dtypes, Origin, plain_name
 from batchbrew.formats.cells import typed
 from batchbrew.formats.text import Block, Dialect, split_rows
 
 _FURTHER_PROTEINS = ("__second", "__third", "__fourth")
+_QUOTED_FIELD = re.compile(rb'"(?<![^\t\n]")((?:[^"\n]|"")*)"(?=[\t\r\n])')
 
 
-def parse_blocks(dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes) -> Batch:
-    """Parse blocks of one dialect in one call, which is what makes tiny files cheap."""
+def parse_blocks(
+    dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes, numeric: Collection[str]
+) -> Batch:
+    """Parse blocks of one dialect in one call, which is what makes tiny files cheap.
+
+    `numeric` is a guess at the columns of numbers, which saves time if it is right.
+    """
     texts = [_ended(block, dialect) for block in blocks]
     data = b"".join(texts)
-    frame = _parse_regular(dialect, data, dtypes)
+    likely = {n: pl.Float64() for n, t in dtypes.items() if t == NUMBER_OR_TEXT and n in numeric}
+    frame = _parse_regular(dialect, data, {**dtypes, **likely})
     if frame is not None:
         counts = [text.count(b"\n") for text in texts] if len(texts) > 1 else [frame.height]
         origins = [_origin(block, n) for block, n in zip(blocks, counts, strict=True)]
@@ -27,9 +35,11 @@ def parse_blocks(dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes) -> B
         batch = Batch.concat(_parse_irregular(dialect, block, list(dtypes)) for block in blocks)
     frame = batch.frame
     text = pl.col(pl.String)
-    if has_spaces := b" " in data:
+    if has_spaces := b" " in data and not dialect.is_verbatim:
         frame = frame.with_columns(text.str.strip_chars())
-    if b"'" in data:  # undo the guard that keeps text from becoming a spreadsheet formula
+    if (
+        b"'" in data and not dialect.ragged
+    ):  # undo the guard that keeps text from becoming a spreadsheet formula
         frame = frame.with_columns(text.str.replace(r"^'('*[=+@-])", "$1"))
     if frame[next(iter(dtypes))].has_nulls() or has_spaces:
         is_blank = [
@@ -37,7 +47,7 @@ def parse_blocks(dialect: Dialect, blocks: Sequence[Block], dtypes: Dtypes) -> B
             for name, dtype in frame.drop(ROW).schema.items()
         ]
         frame = frame.filter(~pl.all_horizontal(is_blank))
-    return typed(Batch(frame, batch.origins), dtypes, comma_is_decimal=dialect.separator == ";")
+    return typed(Batch(frame, batch.origins, comma_is_decimal=dialect.separator == ";"), dtypes)
 
 
 def _origin(block: Block, rows: int) -> Origin:
@@ -52,7 +62,9 @@ def _ended(block: Block, dialect: Dialect) -> bytes:
         if last.strip() and fields < len(dialect.columns):
             raise _wrong_width(block, data.count(b"\n"), fields, dialect)
         data += b"\n"
-    return data.replace(b'"', b"") if dialect.ragged and b'"' in data else data
+    if dialect.ragged and b'"' in data and not dialect.is_verbatim:
+        return _QUOTED_FIELD.sub(lambda field: field[1].replace(b'""', b'"'), data)
+    return data
 
 
 def _wrong_width(block: Block, line: int, fields: int, dialect: Dialect) -> InputError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from batchbrew.formats.batch import Batch, Dtypes, Header
+from batchbrew.formats.batch import NUMBER_OR_TEXT, Batch, Dtypes, Header
 
 SOURCE = "__source"
 """In an expression, the name of the row's file."""
@@ -16,6 +16,9 @@ class Export:
     text: Mapping[str, pl.Expr] = field(default_factory=dict)
     """Identifiers, by their canonical names."""
     numbers: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """Derived features, and the masses `ExpMass` and `CalcMass`."""
+    scores: tuple[str, ...] = ()
+    """The table's own columns that are features, if they hold numbers."""
 
     def within(self, columns: Collection[str]) -> "Export":
         """Without whatever needs a column that the table lacks."""
@@ -25,13 +28,13 @@ class Export:
                 n: e for n, e in computed.items() if set(e.meta.root_names()) <= {*columns, SOURCE}
             }
 
-        return Export(possible(self.text), possible(self.numbers))
+        scores = tuple(name for name in self.scores if name in columns)
+        return Export(possible(self.text), possible(self.numbers), scores)
 
     def header(self, header: Header) -> Header:
-        columns = tuple(dict.fromkeys([*self.text, *self.numbers, *header.columns]))
-        return replace(
-            header, columns=columns, numeric=tuple(self.numbers), integers=(), kind="export"
-        )
+        numeric = tuple(dict.fromkeys([*self.scores, *self.numbers]))
+        columns = tuple(dict.fromkeys([*self.text, *numeric, *header.columns]))
+        return Header(header.where, columns, numeric, "export")
 
     def raw_dtypes(self, dtypes: Dtypes) -> Dtypes:
         """What to read, to get columns of these types."""
@@ -39,10 +42,12 @@ class Export:
         for name, dtype in dtypes.items():
             if name in self.text:
                 raw |= dict.fromkeys(self.text[name].meta.root_names(), pl.String())
-            elif name in self.numbers:
-                raw = dict.fromkeys(self.numbers[name].meta.root_names(), pl.Float64()) | raw
-            else:
+            elif name not in self.numbers:
                 raw.setdefault(name, dtype)
+        for name in dtypes:
+            for root in self.numbers[name].meta.root_names() if name in self.numbers else ():
+                if raw.get(root, NUMBER_OR_TEXT) == NUMBER_OR_TEXT:
+                    raw[root] = pl.Float64()
         return {name: dtype for name, dtype in raw.items() if name != SOURCE}
 
     def apply(self, batch: Batch, wanted: Collection[str]) -> Batch:
@@ -50,4 +55,4 @@ class Export:
         frame = batch.frame.with_columns(batch.source_names().alias(SOURCE)).with_columns(
             **computed
         )
-        return Batch(frame.rechunk(), batch.origins)
+        return replace(batch, frame=frame.rechunk())

@@ -40,9 +40,9 @@ def describe(source: Source, table: pl.LazyFrame) -> Header:
         if column.dtype.is_numeric()
         or (column.dtype == pl.String and column.count() and mostly_numbers(column))
     ]
-    return Header(
-        str(source.path), tuple(preview.columns), tuple(numeric), integers=integer_columns(preview)
-    )
+    texts = tuple(c.name for c in preview if c.dtype == pl.String and c.name not in numeric)
+    where, integers = str(source.path), integer_columns(preview)
+    return Header(where, tuple(preview.columns), tuple(numeric), integers=integers, texts=texts)
 
 
 def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> Iterator[Batch]:

@@ -8,12 +8,8 @@ from string import ascii_uppercase
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.stats.segments import as_bytes
 
-_DECOY_WORD = r"(?:decoy|reversed?|rev|random|shuffled?|xxx)"
-DECOY_TAG = rf"(?i)^#*{_DECOY_WORD}[_#:-]+|[_:-](?:decoy|reversed)\b"
-"""The usual tags. `_REV` is not one, since HIV has a protein of that name."""
 _FLANKS = [np.isin(np.arange(256), list(f"{ascii_uppercase}_*-{end}".encode())) for end in "[]"]
 _ANY_FLANK = r"(?:[A-Z_*-]*|[a-z]|\[[A-Z-]+\])"
 _FLANKED = rf"^{_ANY_FLANK}\.(.+)\.{_ANY_FLANK}$"
@@ -138,18 +134,3 @@ def _residues(written: pl.Series) -> pl.Series:
     is_word = 2 * written.str.count_matches("[a-z]") > written.str.len_bytes()
     is_word |= written.str.len_bytes() != written.str.len_chars()
     return written.zip_with(is_word, written.str.to_uppercase())
-
-
-def protein_lists(proteins: pl.Series) -> pl.Series:
-    """Accessions separated by tabs or semicolons, to one separator and no empty entries."""
-    several = proteins.str.contains(r"[;\t\n\r \xa0]").arg_true()
-    rows = several.filter(proteins.gather(several).str.contains(r";|^\s|\s$|\t\s|\s\t"))
-    if len(rows):
-        tidy = proteins.gather(rows).str.replace_all(r"[\s;]*[;\t][\s;]*", LIST_SEPARATOR)
-        proteins = proteins.clone().scatter(rows, tidy.str.strip_chars())
-    return proteins.fill_null("") if proteins.has_nulls() else proteins
-
-
-def as_lists(proteins: pl.Series) -> pl.Series:
-    lists = proteins.str.split(LIST_SEPARATOR)
-    return lists.list.filter(pl.element() != "") if (proteins == "").any() else lists

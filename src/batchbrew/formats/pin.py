@@ -9,7 +9,8 @@ import polars as pl
 from batchbrew.errors import InputError
 from batchbrew.formats.batch import Header, plain_name
 
-_NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "filename", "expmass", "calcmass")
+_FILE_NAMES = ("filename", "spectrafile")
+_NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "expmass", "calcmass", *_FILE_NAMES)
 _CACHED_BYTES = 1 << 18
 _RETENTION_TIME = ("rt", "retentiontime")
 
@@ -18,7 +19,7 @@ _RETENTION_TIME = ("rt", "retentiontime")
 def is_pin(columns: tuple[str, ...]) -> bool:
     names = [plain_name(column) for column in columns]
     return (
-        {"label", "scannr"} <= set(names)
+        ({"label", "scannr"} <= set(names) or names[1:2] == ["label"])
         and names[0] in ("specid", "psmid", "id")
         and (names[-1] == "peptide" or (names[-2] == "peptide" and "protein" in names[-1]))
     )
@@ -33,24 +34,29 @@ def is_direction_line(line: bytes) -> bool:
     return line.lstrip(b'" ')[:16].lower() == b"defaultdirection"
 
 
-def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> Header:
-    features: list[str] = []
+def features(columns: tuple[str, ...]) -> tuple[str, ...]:
+    found: list[str] = []
     for column in columns[1:]:
         name = plain_name(column)
         if name == "peptide":
             break
-        if name not in _NEVER_FEATURES and (features or name not in _RETENTION_TIME):
-            features.append(column)
+        if name not in _NEVER_FEATURES and (found or name not in _RETENTION_TIME):
+            found.append(column)
+    return tuple(found)
+
+
+def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> Header:
+    numeric = features(columns)
     weights = {}
     for column, cell in zip(columns, directions, strict=False):
-        if column in features and cell not in ("", "-"):
+        if column in numeric and cell not in ("", "-"):
             try:
                 weights[column] = float(cell.replace(",", "."))
             except ValueError:
                 raise InputError(
                     f"{where}, DefaultDirection, column {column!r}: {cell!r} is not a number."
                 ) from None
-    return Header(where, columns, tuple(features), "pin", weights)
+    return Header(where, columns, numeric, "pin", weights)
 
 
 def whole_last_field(data: bytes, fields: pl.DataFrame, n_before: int) -> pl.Series:

@@ -5,54 +5,77 @@ Canonical columns: `run`, `spectrum_id`, `psm_id`, `peptidoform`, `peptide`, `pr
 """
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import require
-from batchbrew.formats import peptides, search_engines
-from batchbrew.formats.batch import ROW, TRUTH_VALUES, Batch, Dtypes, Header, plain_name
-from batchbrew.formats.cells import typed
+from batchbrew.formats import labels, peptides
+from batchbrew.formats.batch import ROW, Batch
+from batchbrew.formats.cells import numbers_among_text, strict_numbers, typed
+from batchbrew.formats.proteins import DECOY_TAG, protein_lists
+from batchbrew.formats.psm_layout import PsmColumns as PsmColumns
+from batchbrew.formats.psm_layout import PsmLayout
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 IDENTIFIERS = ("run", "spectrum_id", "psm_id", "peptidoform", "peptide", "proteins", "group")
-_ALIASES = {
-    "is_decoy": ("is_decoy", "label", "decoy", "target/decoy"),
-    "spectrum_id": ("spectrum_id", "ScanNr", "scan", "scan_number", "spectrum"),
-    "peptidoform": ("peptidoform", "modified_peptide", "modified_sequence", "peptide", "sequence"),
-    "peptide": ("peptide", "stripped_peptide", "sequence"),
-    "proteins": ("proteins", "protein", "proteinIds", "protein_list"),
-    "run": ("run", "filename", "raw_file", "file"),
-    "psm_id": ("psm_id", "SpecId", "PSMId"),
-    "exp_mass": ("ExpMass",),
-}
-_REQUIRED = ("is_decoy", "spectrum_id", "peptidoform")
-_OPTION_NAMES = {"proteins": "protein"}
-_WORDS = {"target": False, "decoy": True}
-_IS_DECOY = TRUTH_VALUES | _WORDS
-_LABEL = {"1": False, "-1": True, "true": False, "false": True} | _WORDS
-_NOT_EVIDENCE = re.compile(
-    r"label|(is)?(decoy|target)|calcmass|unnamed:.*|index|"
-    # Outputs of an earlier rescoring have seen the labels.
-    r"(run|group|psm|pep|peptide|protein|spectrum)?q-?val(ue)?|(spectrum|peptide|protein)q|"
-    r"pep|posteriorerror(prob)?|sagediscriminantscore"
-)
 _CRUX_SEARCH = r"\.(?:target|decoy)(?=\.|$)"
+_NO_NAMES = ("na", "n/a", "nan", "null", "none", "unknown")
+_SAME_MASS = 5e-5
 
 
-def feature_column(name: str) -> str:
-    return f"feature:{name.casefold()}"
+@dataclass(frozen=True)
+class Mends:
+    """What a reading of the whole input has shown, for the next one to act on.
+
+    Sources go by their names.
+    """
+
+    labels_from_tag: bool = False
+    tag: str | None = None
+    """An unusual decoy tag."""
+    standing_labels: tuple[str, ...] = ()
+    """Sources whose protein lists are no guide to their labels."""
+    tagged_decoys: tuple[str, ...] = ()
+    """Sources whose decoys carry the tag, so that a match without it is a target."""
+    run_patterns: Mapping[str, str] = field(default_factory=dict)
+    """By source, a regex that finds the run in a match's identifier."""
+    run_names: Mapping[str, str] = field(default_factory=dict)
+    """New names for runs that several sources name alike, by `source<tab>run`."""
+    peptide_masses: tuple[str, ...] = ()
+    """Sources whose ExpMass is the peptide's."""
+    doubtful_runs: tuple[str, ...] = ()
+    """Those of them whose identifiers also seem to name several runs."""
+    numeric: tuple[str, ...] = ()
+    """Features in which text is an error."""
+
+
+@dataclass(frozen=True)
+class Canonical:
+    matches: pl.DataFrame
+    signs: pl.DataFrame
+    """For each row, its source, its run as given, and flags to count by these."""
+    numbers: Counter[str]
+    texts: Counter[str]
+    """How many cells of each possible feature hold a number, and how many hold text."""
+
+
+def feature_column(name: str, among: Collection[str] = ()) -> str:
+    """Case varies between files, so it counts only `among` names that differ in nothing else."""
+    folded = name.casefold()
+    clashes = any(other != name and other.casefold() == folded for other in among)
+    return f"feature:{name if clashes else folded}"
+
+
+def feature_values(matches: pl.DataFrame, name: str) -> pl.Series | None:
+    exact = matches.get_column(f"feature:{name}", default=None)
+    return matches.get_column(feature_column(name), default=None) if exact is None else exact
 
 
 def is_feature(column: str) -> bool:
-    return column.startswith(feature_column(""))
-
-
-def is_charge_indicator(feature: str) -> bool:
-    """Search engines write one such column per charge that they saw, so a missing one is all 0."""
-    return bool(re.fullmatch(r"(charge_?|z=)\d+", feature, re.IGNORECASE))
+    return column.startswith("feature:")
 
 
 def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -61,137 +84,36 @@ def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     return matches.drop(features).rechunk(), matches[["is_decoy", *features]]
 
 
-@dataclass(frozen=True)
-class PsmLayout:
-    where: str
-    roles: Mapping[str, str]
-    """The table's column for each canonical one that it has."""
-    features: tuple[str, ...]
-    unused: tuple[str, ...]
-    directions: Mapping[str, float]
-    verbatim: bool
-    """Identifiers of a caller's frame are keys, and are not parsed."""
-    export: tuple[tuple[str, ...], tuple[str, ...], str | None] | None = None
-    """For another tool's table, what `search_engines.recognise` knew it by."""
-
-    @property
-    def dtypes(self) -> Dtypes:
-        export = self.export and search_engines.recognise(*self.export)
-        return export.raw_dtypes(self.wanted) if export else self.wanted
-
-    @property
-    def wanted(self) -> Dtypes:
-        special = {"is_decoy": pl.Boolean(), "exp_mass": pl.Float64(), "score": pl.Float64()}
-        roles = {column: special.get(role, pl.String()) for role, column in self.roles.items()}
-        return roles | {name: pl.Float32() for name in self.features if name not in roles}
-
-
-@dataclass(frozen=True)
-class PsmColumns:
-    """The caller's names for columns. Files may leave any to be found by its usual names."""
-
-    named: Mapping[str, str]
-    features: tuple[str, ...] | None = None
-    pair_pattern: str | None = None
-    decoy_pattern: str | None = None
-    """Gives the label in formats that have none."""
-    keeps_flanks: bool = False
-    """Adds the column `flanked`: the peptide as it is given."""
-
-    @property
-    def known(self) -> frozenset[str]:
-        usual = (name for names in _ALIASES.values() for name in names)
-        return frozenset(map(plain_name, (*usual, *self.named.values())))
-
-    def resolve(self, header: Header) -> PsmLayout:
-        verbatim = header.kind == "frame"
-        signs = header.columns, header.numeric, self.decoy_pattern
-        export = None if header.kind != "table" else search_engines.recognise(*signs)
-        header = export.header(header) if export else header
-        roles = {}
-        for role in {**_ALIASES, **self.named}:
-            remedy = f"Name the right one with {_OPTION_NAMES.get(role, role)}_col."
-            if self.named.get(role, role) != role or (role in self.named and role not in _REQUIRED):
-                roles[role] = header.need(remedy, self.named[role])
-            elif role in _REQUIRED:
-                roles[role] = header.need(remedy, *_ALIASES[role][: 1 if verbatim else None])
-            elif not verbatim and (column := header.find(*_ALIASES[role])):
-                roles[role] = column
-        if header.kind == "pin":
-            roles.setdefault("psm_id", header.columns[0])
-            if "protein" in plain_name(header.columns[-1]):
-                roles.setdefault("proteins", header.columns[-1])
-        if not verbatim and roles.get("peptide") == roles["peptidoform"]:
-            del roles["peptide"]
-        features = self._features(header, roles)
-        unused = tuple(c for c in header.columns if c not in features and c not in roles.values())
-        return PsmLayout(
-            header.where,
-            roles,
-            features,
-            unused,
-            header.directions,
-            verbatim,
-            signs if export else None,
-        )
-
-    def _features(self, header: Header, roles: Mapping[str, str]) -> tuple[str, ...]:
-        if self.features is not None:
-            wanted = [n for n in self.features if header.find(n) or not is_charge_indicator(n)]
-            features = [header.need("It is needed as a feature.", name) for name in wanted]
-            require(roles["is_decoy"] not in features, "The label cannot be a feature.")
-        else:
-            taken = {column for role, column in roles.items() if role != "group"}
-            rescored = header.kind == "frame" or (
-                header.kind == "table" and header.find("qvalue", "pep")
-            )
-            features = [
-                name
-                for name in header.numeric
-                if name not in taken
-                and not _NOT_EVIDENCE.fullmatch(plain_name(name))
-                and not (rescored and name == "score")
-            ]
-            require(
-                features,
-                f"{header.where} has no numeric column to learn from. For a finished score, "
-                "use evaluate.",
-            )
-        features = list(dict.fromkeys(features))
-        require(
-            len(set(map(feature_column, features))) == len(features),
-            f"{header.where} has two features whose names differ only in case. Rename one.",
-        )
-        return tuple(features)
-
-
-def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.DataFrame:
-    if export := layout.export and search_engines.recognise(*layout.export):
-        batch = typed(export.apply(batch, layout.wanted), layout.wanted)
-    roles, frame = layout.roles, batch.frame
-    label = roles["is_decoy"]
-    # A file's `label` is true for targets, as in Percolator. Any other column is true for decoys.
-    marks_targets = plain_name(label) == "label" and not layout.verbatim
-    is_decoy = batch.flags(label, _LABEL if marks_targets else _IS_DECOY)
+def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Mends) -> Canonical:
+    if layout.export:
+        batch = typed(layout.export.apply(batch, layout.wanted), layout.wanted)
+    roles, frame, sources = layout.roles, batch.frame, batch.source_names()
+    proteins = _proteins(batch, layout, asked)
+    labelled = _labels(batch, layout, proteins, asked, mends)
     spectra = batch.filled(roles["spectrum_id"], "the spectrum's identifier")
-    has_runs = "run" in roles and frame[roles["run"]].null_count() < frame.height
-    runs = batch.filled(roles["run"], "the run") if has_runs else batch.source_names()
-    if asked.pair_pattern or not layout.verbatim:
-        runs = _paired(runs, asked.pair_pattern or _CRUX_SEARCH)
-    proteins = frame[roles["proteins"]] if "proteins" in roles else _blank(frame.height)
+    given_runs = _given_runs(batch, layout, mends)
+    runs = given_runs
+    if mends.run_names:
+        runs = (sources + "\t" + runs).replace_strict(mends.run_names, default=runs)
+    if asked.pair_pattern:
+        runs = _paired(runs, asked.pair_pattern)
     columns = {
         "run": runs,
         "spectrum_id": spectra,
         "psm_id": frame[roles.get("psm_id", roles["spectrum_id"])],
         **_peptide_columns(batch, layout),
-        "proteins": proteins.fill_null("") if layout.verbatim else peptides.protein_lists(proteins),
-        "is_decoy": is_decoy,
+        "proteins": proteins,
+        "is_decoy": labelled.is_decoy,
         "run_key": (run_keys := hash_repetitive_text(runs)),
         "scan_key": combine(run_keys, hash_text(spectra)),
     }
+    is_peptide_mass = pl.zeros(frame.height, pl.Boolean, eager=True)
     if "exp_mass" in roles:
-        columns["exp_mass"] = frame[roles["exp_mass"]]
-    if layout.verbatim:
+        masses = frame[roles["exp_mass"]].fill_nan(0).fill_null(0)
+        columns["exp_mass"] = masses.set(_is_from(batch, mends.peptide_masses), 0)
+        if "calc_mass" in roles:
+            is_peptide_mass = (masses - frame[roles["calc_mass"]]).abs() < _SAME_MASS
+    if layout.keeps_rows:
         columns["row"] = frame[ROW]
     if asked.keeps_flanks:
         columns["flanked"] = frame[roles["peptidoform"]]
@@ -202,35 +124,94 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Dat
         is_missing = ~scores.is_finite().fill_null(False)
         batch.refuse(is_missing, scores.name, "is no score. Fill it in or remove the row.")
         columns["score"] = scores
-    for name in layout.features:
-        columns[feature_column(name)] = frame[name].cast(pl.Float32, strict=False)
-    return pl.DataFrame(columns)
+    strict = mends.numeric if asked.features is None else layout.features
+    features, numbers, texts = _features(batch, layout, strict)
+    signs = {
+        "source": sources,
+        "given_run": given_runs,
+        "n_decoys": labelled.is_decoy,
+        "n_relabelled": labelled.relabelled,
+        "n_untagged": labelled.untagged,
+        "n_unlisted": labelled.is_decoy & (proteins == ""),
+        "n_peptide_masses": is_peptide_mass,
+    }
+    return Canonical(pl.DataFrame(columns | features), pl.DataFrame(signs), numbers, texts)
 
 
-def _blank(rows: int) -> pl.Series:
-    return pl.repeat("", rows, eager=True)
+def _is_from(batch: Batch, sources: Collection[str]) -> pl.Series:
+    if not sources:
+        return pl.zeros(batch.frame.height, pl.Boolean, eager=True)
+    return batch.source_names().is_in(sources)
+
+
+def _proteins(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Series:
+    if "proteins" not in layout.roles:
+        return pl.repeat("", batch.frame.height, eager=True)
+    proteins = batch.frame[layout.roles["proteins"]]
+    if layout.keeps_rows and asked.names("proteins"):  # the caller's keys, or the caller's lists
+        return proteins.fill_null("")
+    return protein_lists(proteins, only_tabs=asked.keeps_flanks)
+
+
+def _labels(
+    batch: Batch, layout: PsmLayout, proteins: pl.Series, asked: PsmColumns, mends: Mends
+) -> labels.Labelled:
+    given = pl.repeat(None, len(proteins), dtype=pl.Boolean, eager=True)
+    if "is_decoy" in layout.roles and not mends.labels_from_tag:
+        may_be_empty = layout.export is not None
+        given = labels.given_labels(batch, layout.roles["is_decoy"], layout.is_pin, may_be_empty)
+    return labels.with_tags(
+        given,
+        proteins,
+        asked.decoy_pattern or mends.tag or DECOY_TAG,
+        stands=_is_from(batch, mends.standing_labels),
+        is_tagged=_is_from(batch, mends.tagged_decoys),
+    )
+
+
+def _given_runs(batch: Batch, layout: PsmLayout, mends: Mends) -> pl.Series:
+    """The run that each row names, or else the name of its source."""
+    runs, column = batch.source_names(), layout.roles.get("run")
+    for pattern in set(mends.run_patterns.values()):
+        sources = [source for source, own in mends.run_patterns.items() if own == pattern]
+        if len(rows := _is_from(batch, sources).arg_true()):
+            found = batch.frame[layout.roles["psm_id"]].gather(rows).str.extract(pattern)
+            runs = runs.clone().scatter(rows, found.fill_null(runs.gather(rows)))
+    if column is not None and batch.frame[column].count():
+        names = batch.filled(column, "the run")
+        if void := [name for name in _distinct(names) if name.casefold() in _NO_NAMES]:
+            names = runs.zip_with(names.is_in(void), names)
+        runs = names
+    return _paired(runs, _CRUX_SEARCH)
+
+
+def _distinct(names: pl.Series) -> pl.Series:
+    return names.rle().struct.field("value").unique()
+
+
+def _paired(runs: pl.Series, pattern: str) -> pl.Series:
+    """Give a target search and its decoy search one run name, so that they compete."""
+    names = _distinct(runs)
+    renamed = {name: paired for name in names if (paired := re.sub(pattern, "", name)) != name}
+    return runs.replace(renamed) if renamed else runs
 
 
 def _peptide_columns(batch: Batch, layout: PsmLayout) -> dict[str, pl.Series | np.ndarray]:
     roles = layout.roles
-    forms = batch.filled(roles["peptidoform"], "the peptide")
-    if not layout.verbatim:
-        forms = peptides.without_flanks(forms)
+    given = batch.filled(roles["peptidoform"], "the peptide")
+    if layout.is_pin and "proteins" in roles:
+        problem = "is not a peptide. Check that the line has the same fields as the header."
+        is_displaced = peptides.are_displaced(given, batch.frame[roles["proteins"]])
+        batch.refuse(is_displaced, given.name, problem)
+    forms = peptides.without_flanks(given)
     form_keys = hash_text(forms)
     if "peptide" in roles:
-        sequences = batch.filled(roles["peptide"], "the peptide")
-        sequences = sequences if layout.verbatim else peptides.without_flanks(sequences)
+        sequences = peptides.without_flanks(batch.filled(roles["peptide"], "the peptide"))
         keys = hash_text(sequences)
-    elif layout.verbatim:
-        sequences, keys = forms, form_keys
     else:
         rows, bare = peptides.without_modifications(forms)
         sequences, keys = forms.clone().scatter(rows, bare), form_keys.copy()
         keys[rows] = hash_text(bare)
-        if "proteins" in roles:
-            problem = "is not a peptide. Check that the line has the same fields as the header."
-            is_displaced = peptides.are_displaced(forms, batch.frame[roles["proteins"]])
-            batch.refuse(is_displaced, roles["peptidoform"], problem)
     return {
         "peptidoform": forms,
         "peptide": sequences,
@@ -239,8 +220,20 @@ def _peptide_columns(batch: Batch, layout: PsmLayout) -> dict[str, pl.Series | n
     }
 
 
-def _paired(runs: pl.Series, pattern: str) -> pl.Series:
-    """Give a target search and its decoy search one run name, so that they compete."""
-    names = runs.rle().struct.field("value").unique()
-    renamed = {name: paired for name in names if (paired := re.sub(pattern, "", name)) != name}
-    return runs.replace(renamed) if renamed else runs
+def _features(
+    batch: Batch, layout: PsmLayout, strict: Collection[str]
+) -> tuple[dict[str, pl.Series], Counter[str], Counter[str]]:
+    features, numbers, texts = {}, Counter[str](), Counter[str]()
+    folded = Counter(name.casefold() for name in layout.features)
+    clashing = [name for name in layout.features if folded[name.casefold()] > 1]
+    for name, column in layout.features.items():
+        if name in strict:
+            values = strict_numbers(batch, column)
+        else:
+            values, texts[name] = numbers_among_text(batch, column)
+        numbers[name] = values.count()
+        if name != column:
+            values = -values.cast(pl.Float64).clip(1e-300).log10()
+        if numbers[name]:
+            features[feature_column(name, clashing)] = values.cast(pl.Float32)
+    return features, numbers, texts

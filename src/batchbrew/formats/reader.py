@@ -1,7 +1,8 @@
 """Any table source to batches of about one size, with each header resolved once."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Protocol, TypeVar
@@ -47,9 +48,15 @@ def whole_frame(frame: Frame, columns: Columns[L]) -> tuple[L, FrameSpan]:
 
 
 def read(
-    spans: Iterable[Span | FrameSpan], columns: Columns[L], size: int = 16 << 20
+    spans: Iterable[Span | FrameSpan],
+    columns: Columns[L],
+    size: int = 16 << 20,
+    verbatim: bool = False,
 ) -> Iterator[tuple[L, Batch]]:
+    """`verbatim` leaves the text of a PIN as it is, as Percolator does."""
     for reader, alike in groupby(spans, key=_reader):
+        if reader is _read_text:
+            reader = partial(reader, verbatim=verbatim)
         yield from reader(alike, columns, size)
 
 
@@ -77,15 +84,22 @@ def _read_xml(spans: Iterable[Span], columns: Columns[L], size: int) -> Iterator
             yield layout, typed(batch, layout.dtypes)
 
 
-def _read_text(spans: Iterable[Span], columns: Columns[L], size: int) -> Iterator[tuple[L, Batch]]:
-    layouts: dict[text.Dialect, L] = {}
+def _read_text(
+    spans: Iterable[Span], columns: Columns[L], size: int, verbatim: bool
+) -> Iterator[tuple[L, Batch]]:
+    resolved: dict[text.Dialect, tuple[L, Collection[str]]] = {}
     known = columns.known
     blocks = (block for span in spans for block in text.read_blocks(span, known, size))
     for dialect, alike in groupby(blocks, key=itemgetter(0)):
+        dialect = replace(
+            dialect, is_verbatim=verbatim and dialect.ragged and not dialect.is_quoted
+        )
         for bundle in bundles((block for _, block in alike), lambda b: len(b.data), size // 3):
-            if dialect not in layouts:
-                layouts[dialect] = columns.resolve(text.describe(dialect, bundle[0]))
-            yield layouts[dialect], parse_blocks(dialect, bundle, layouts[dialect].dtypes)
+            if dialect not in resolved:
+                header = text.describe(dialect, bundle[0])
+                resolved[dialect] = columns.resolve(header), frozenset(header.numeric)
+            layout, numeric = resolved[dialect]
+            yield layout, parse_blocks(dialect, bundle, layout.dtypes, numeric)
 
 
 def _read_parquet(

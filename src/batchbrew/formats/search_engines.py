@@ -5,48 +5,37 @@ from collections.abc import Collection, Iterable
 
 import polars as pl
 
+from batchbrew.formats.batch import Header
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.formats.exports import SOURCE, Export
-from batchbrew.formats.peptides import DECOY_TAG, MODIFICATION
+from batchbrew.formats.peptides import MODIFICATION
 
+SIGNS: tuple[str, ...] = ()
+"""Column names by which a tool's header line is found, besides the usual ones."""
 _NEUTRON = 1.003355
-_IS_PROBABILITY = re.compile(r"expect$|[ep][- _]?value$", re.IGNORECASE)
-_HAS_SEEN_LABELS = re.compile(
-    r"q[- _]?val|fdr|(^|[^a-z])pep$|posterior|prophet|percolator|decoy|(protein|peptid\w+)_score",
-    re.IGNORECASE,
-)
+_HAS_SEEN_LABELS = re.compile(r"(protein|peptid\w+)_score", re.IGNORECASE)
 col = pl.col
 
 
-def recognise(
-    columns: Collection[str], numeric: Collection[str], decoy_pattern: str | None
-) -> Export | None:
-    names = set(columns)
-    tag = decoy_pattern or DECOY_TAG
+def recognise(header: Header) -> Export | None:
+    columns, names = header.columns, set(header.columns)
     if {"hyperscore", "delta_next", "scannr", "poisson"} <= names:
         export = _sage()
     elif {"peptidoform", "spectrum_id", "protein_list", "precursor_mz"} <= names:
-        export = _psm_utils(numeric)
+        export = _psm_utils(columns)
     elif {"scan", "sequence", "protein id"} <= names:
-        export = _crux(names, numeric, tag)
+        export = _crux(columns)
     elif {"PSMId", "q-value", "proteinIds"} <= names:
-        export = _percolator(names, tag)
+        export = _percolator(names)
     elif {"xml:peptidoform", "xml:is_decoy"} <= names:
-        export = _xml(numeric, tag)
+        export = _xml(columns)
     else:
         return None
     return export.within(names)
 
 
-def _scores(columns: Iterable[str]) -> dict[str, pl.Expr]:
-    """E-values and p-values go on a log scale. What an earlier rescoring wrote is left out."""
-    scores = {}
-    for name in columns:
-        if _IS_PROBABILITY.search(name) and not re.search("log|^ln", name, re.IGNORECASE):
-            scores[f"-log10({name})"] = -col(name).clip(1e-300).log10()
-        elif not _HAS_SEEN_LABELS.search(name):
-            scores[name] = col(name)
-    return scores
+def _scores(columns: Iterable[str]) -> tuple[str, ...]:
+    return tuple(name for name in columns if not _HAS_SEEN_LABELS.search(name))
 
 
 def _charges(charge: pl.Expr) -> dict[str, pl.Expr]:
@@ -61,16 +50,12 @@ def _mass_errors(observed: pl.Expr, calculated: pl.Expr) -> dict[str, pl.Expr]:
     isotope = ((observed - calculated) / _NEUTRON).round()
     ppm = (observed - calculated - isotope * _NEUTRON) / observed * 1e6
     return {
+        "ExpMass": observed,
         "mass": observed,
         "isotope_error": isotope.abs(),
         "ppm": ppm,
         "log_abs_ppm": ppm.abs().log1p(),
     }
-
-
-def _all_tagged(proteins: pl.Expr, tag: str) -> pl.Expr:
-    tagged = proteins.str.split(LIST_SEPARATOR).list.eval(pl.element().str.contains(tag))
-    return tagged.list.all().fill_null(False)
 
 
 def _sage() -> Export:
@@ -84,41 +69,38 @@ def _sage() -> Export:
     return Export({}, numbers | _charges(col("charge")))
 
 
-def _psm_utils(numeric: Collection[str]) -> Export:
+def _psm_utils(columns: Collection[str]) -> Export:
     # protein_list is a Python list of FASTA headers, whose first words are the accessions.
     entries = col("protein_list").str.extract_all(r"""'[^']*'|"[^"]*\"""")
     accessions = entries.list.eval(pl.element().str.extract(r"""^.([^\s'"]*)"""))
     bare = col("peptidoform").str.replace(r"/\d+$", "")
-    given = [name for name in numeric if name.startswith("rescoring:")]
-    scores = _scores(given or ["score", *(name for name in numeric if name.startswith("meta:"))])
+    given = [name for name in columns if name.startswith("rescoring:")]
+    scores = _scores(given or ["score", *(name for name in columns if name.startswith("meta:"))])
     charge = col("peptidoform").str.extract(r"/(\d+)$").cast(pl.Float64)
     return Export(
         {"peptidoform": bare, "proteins": accessions.list.join(LIST_SEPARATOR)},
-        scores | {"length": _length(bare), **_charges(charge)},
+        {"length": _length(bare), **_charges(charge)},
+        scores,
     )
 
 
-def _crux(columns: Collection[str], numeric: Collection[str], tag: str) -> Export:
-    proteins = (
-        col("protein id").str.replace_all(r"\(\d+\)", "").str.replace_all(",", LIST_SEPARATOR)
-    )
-    text = {"proteins": proteins}
-    if "target/decoy" not in columns:
-        text["is_decoy"] = _all_tagged(proteins, tag)
+def _crux(columns: Collection[str]) -> Export:
+    proteins = col("protein id").str.replace_all(r"\(\d+\)", "")
     scores = _scores(
-        name for name in numeric if re.search("score|value|^delta|rank|ions|tailor|matches/", name)
+        name for name in columns if re.search("score|value|^delta|rank|ions|tailor|matches/", name)
     )
     errors = _mass_errors(col("spectrum neutral mass"), col("peptide mass"))
     return Export(
-        text, scores | errors | {"length": _length(col("sequence")), **_charges(col("charge"))}
+        {"proteins": proteins},
+        errors | {"length": _length(col("sequence")), **_charges(col("charge"))},
+        scores,
     )
 
 
-def _percolator(columns: Collection[str], tag: str) -> Export:
+def _percolator(columns: Collection[str]) -> Export:
     """Targets and decoys are in two files of one run, told apart by their names or tags."""
     name = col(SOURCE).str.extract("([^/]*)$").str.to_lowercase()
     says_decoy, says_target = name.str.contains("decoy"), name.str.contains("target")
-    by_tag = _all_tagged(col("proteinIds"), tag)
     run = col("filename") if "filename" in columns else col(SOURCE)
     return Export(
         {
@@ -126,7 +108,7 @@ def _percolator(columns: Collection[str], tag: str) -> Export:
             "spectrum_id": col("PSMId")
             .str.replace("^(target|decoy)_", "")
             .str.replace(r"^(.*[_.]\d+[_.]\d+)_-?\d+$", "$1"),
-            "is_decoy": pl.when(says_decoy != says_target).then(says_decoy).otherwise(by_tag),
+            "is_decoy": pl.when(says_decoy != says_target).then(says_decoy),
             "run": run.str.replace_all("(?i)[._-]?(target|decoy)s?", "")
             .str.strip_chars("._-")
             .replace("", "run"),
@@ -134,18 +116,17 @@ def _percolator(columns: Collection[str], tag: str) -> Export:
     )
 
 
-def _xml(numeric: Collection[str], tag: str) -> Export:
+def _xml(columns: Collection[str]) -> Export:
     text = {
         role: col(f"xml:{role}")
         for role in ("run", "spectrum_id", "psm_id", "peptidoform", "proteins")
     }
-    text["is_decoy"] = (col("xml:is_decoy") == "true") | _all_tagged(col("xml:proteins"), tag)
+    text["is_decoy"] = pl.when(col("xml:is_decoy") == "true").then(True)
     own = {
         "rank": col("xml:rank"),
         "length": _length(col("xml:peptidoform")),
         **_charges(col("xml:charge")),
     }
-    scores = _scores(name for name in numeric if not name.startswith("xml:"))
-    return Export(
-        text, scores | own | _mass_errors(col("xml:observed_mass"), col("xml:calculated_mass"))
-    )
+    scores = _scores(name for name in columns if not name.startswith("xml:"))
+    errors = _mass_errors(col("xml:observed_mass"), col("xml:calculated_mass"))
+    return Export(text, own | errors, scores)

@@ -24,6 +24,10 @@ class Dialect:
     separator: str
     columns: tuple[str, ...]
     directions: tuple[str, ...] = ()
+    is_quoted: bool = False
+    """Whether the header has quotation marks."""
+    is_verbatim: bool = False
+    """Whether quotation marks and spaces in a PIN's fields are part of their text."""
 
     @property
     def ragged(self) -> bool:
@@ -69,7 +73,8 @@ def read_dialect(
                 if pin.is_direction_line(row):
                     directions = tuple(_split_header(row, separator, source))
                     offset, row = offset + len(row), read_line(stream, source)
-                return Dialect(separator, _distinct(names, known, source), directions), offset, row
+                columns = _distinct(names, known, source)
+                return Dialect(separator, columns, directions, b'"' in line), offset, row
     if first_guess is None or not (first_guess or stream.read(1)):
         return None
     raise InputError(
@@ -119,7 +124,7 @@ def describe(dialect: Dialect, block: Block) -> Header:
     text = b"\n".join(lines).decode(errors="replace")
     cells = zip_longest(columns, *split_rows(text, dialect.separator))
     numeric = tuple(name for name, *values in cells if name and mostly_numbers(values))
-    return Header(where, columns, numeric)
+    return Header(where, columns, numeric, texts=tuple(c for c in columns if c not in numeric))
 
 
 def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple[Dialect, Block]]:

@@ -251,10 +251,11 @@ def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreRe
     frame = collected(given)
     layout, span = whole_frame(frame, request.columns)
     proteins = layout.roles.get("proteins")
-    if proteins and not span.frame[proteins].dtype.is_nested():
+    is_named = layout.keeps_rows and request.columns.names("proteins")
+    if proteins and is_named and not span.frame[proteins].dtype.is_nested():
         request = replace(request, settings=replace(request.settings, protein_keys=True))
     with start_job(options, [], OUTPUTS) as job:
         outcome = run(job, frame_tasks(job.engine, span), request)
-        tables = in_callers_terms(outcome.tables, given, frame, span.frame, layout.roles)
+        tables = in_callers_terms(outcome.tables, given, frame, span.frame, layout)
         job.lends_work_files = False
     return as_result(outcome, tables, given)

@@ -8,13 +8,16 @@ from batchbrew.stats.hashing import combine, hash_text, seeded
 from batchbrew.stats.segments import all_distinct
 
 
-def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
-    """Add `spectrum_key` and `tie` and, if any spectrum has several matches, `spectrum`."""
+def spectrum_keys(matches: pl.DataFrame) -> np.ndarray:
     masses = np.zeros(1, np.uint64)
     if "exp_mass" in matches:
-        matches = matches.with_columns(matches["exp_mass"].fill_nan(0).fill_null(0))
-        masses = (matches["exp_mass"].to_numpy() + 0.0).view(np.uint64)
-    spectra = combine(matches["scan_key"].to_numpy(), masses)
+        masses = (matches["exp_mass"].fill_null(0).to_numpy() + 0.0).view(np.uint64)
+    return combine(matches["scan_key"].to_numpy(), masses)
+
+
+def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Add `spectrum_key` and `tie` and, if any spectrum has several matches, `spectrum`."""
+    spectra = spectrum_keys(matches)
     identity = combine(spectra, matches["peptidoform_key"].to_numpy())
     matches = matches.with_columns(spectrum_key=spectra)
     if (spectra[1:] == spectra[:-1]).any() or not all_distinct(spectra):
@@ -64,7 +67,7 @@ def with_distinct_ids(matches: pl.DataFrame) -> pl.DataFrame:
     """Where one scan is several spectra, add the precursor mass to their `spectrum_id`."""
     if "exp_mass" not in matches or all_distinct(matches["scan_key"].to_numpy()):
         return matches
-    mass, scan = pl.col("exp_mass"), pl.col("spectrum_id")
+    mass, scan = pl.col("exp_mass").fill_null(0), pl.col("spectrum_id")
     is_shared = mass.min().over("scan_key") != mass.max().over("scan_key")
     return matches.with_columns(
         spectrum_id=pl.when(is_shared).then(pl.format("{}@{}", scan, mass)).otherwise(scan)

@@ -6,7 +6,7 @@ import re
 import polars as pl
 
 from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.formats.peptides import DECOY_TAG
+from batchbrew.formats.proteins import DECOY_TAG
 
 _SAMPLE_LISTS = 2000
 
@@ -43,6 +43,15 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
 
 def _sample(lists: pl.Series) -> list[list[str]]:
     return lists.gather_every(len(lists) // _SAMPLE_LISTS + 1).str.split(LIST_SEPARATOR).to_list()
+
+
+def with_decoy_proteins(rows: pl.DataFrame, is_decoy: str) -> pl.Series:
+    """The proteins, with one of its own for each decoy peptide that has none, as in MaxQuant.
+
+    Without them nothing would stand for the wrong target proteins.
+    """
+    unlisted = (rows[is_decoy] & (rows["proteins"] == "")).arg_true()
+    return rows["proteins"].clone().scatter(unlisted, "decoy:" + rows["peptide"].gather(unlisted))
 
 
 def untagged(accessions: pl.Series, pattern: str | None) -> pl.Series:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from batchbrew.formats.peptides import DECOY_TAG
+from batchbrew.formats.proteins import DECOY_TAG
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.tally import Tally
 
@@ -18,7 +18,7 @@ def is_entrapment(proteins: pl.Series, settings: Settings) -> pl.Series:
     is_decoy = re.compile(settings.decoy_pattern or DECOY_TAG).search
 
     def check(names: str) -> bool:
-        targets = [name for name in re.split("[\t;]", names) if name and not is_decoy(name)]
+        targets = [name for name in re.split(r"\t|;(?! )", names) if name and not is_decoy(name)]
         return bool(targets) and all(map(is_trap, targets))
 
     trapped = pl.Series(list(filter(check, proteins.unique())), dtype=pl.String)

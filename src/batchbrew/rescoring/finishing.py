@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, read_all
-from batchbrew.formats.peptides import as_lists
+from batchbrew.formats.proteins import as_lists
 from batchbrew.formats.psms import IDENTIFIERS
 from batchbrew.rescoring.confidence import Confidence
+from batchbrew.rescoring.decoy_tags import with_decoy_proteins
 from batchbrew.rescoring.entrapment import is_entrapment
 from batchbrew.rescoring.pairing import pair_winners
 from batchbrew.rescoring.protein_groups import by_list, infer_groups
@@ -70,8 +71,10 @@ class FinishedPsms(Finished):
 
 
 def list_proteins(peptides: Piece, store: Store) -> Bucket:
-    rows = peptides.read(["proteins", "only_decoys", "score", "tie", "n_psms"]).rechunk()
-    lists, places = by_list(rows.with_columns(n_peptides=1))
+    rows = peptides.read(["proteins", "only_decoys", "score", "tie", "n_psms", "peptide"]).rechunk()
+    lists, places = by_list(
+        rows.with_columns(with_decoy_proteins(rows, "only_decoys"), n_peptides=1)
+    )
     return Bucket(store.put(lists), store.put(pl.DataFrame({"place": places})), [rows.height])
 
 

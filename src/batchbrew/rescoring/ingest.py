@@ -1,53 +1,46 @@
-"""Parse the input into chunks, and check that its runs can give honest q-values."""
+"""Input to partitions of whole spectra, with one row per match and labels that can be trusted.
 
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+Most input is read once. Where the whole of it shows that a part was misread, it is read again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import Chunk
-from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.engine.partitions import Partitions, partition
 from batchbrew.engine.tasks import chunk_bytes
-from batchbrew.errors import InputError, listing, require
-from batchbrew.formats.batch import Batch
-from batchbrew.formats.psms import (
-    PsmColumns,
-    PsmLayout,
-    canonical_psms,
-    feature_column,
-    is_charge_indicator,
-    is_feature,
-)
-from batchbrew.formats.reader import FrameSpan, bundles, read
+from batchbrew.errors import MissingLabelsError, listing, require
+from batchbrew.formats.evidence import is_charge_indicator
+from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
+from batchbrew.formats.psms import Mends, feature_column
+from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Span
-from batchbrew.stats.grouping import Grouping
+from batchbrew.rescoring import spectra
+from batchbrew.rescoring.label_checks import refuse_one_sided, refuse_swapped
+from batchbrew.rescoring.mending import mend_notes, mend_reading
+from batchbrew.rescoring.parsing import Parsed, parse
 
-_SIZEABLE_RUN = 100
 _FILTERED_DECOY_SHARE = 0.06
-_TOO_SMALL_TO_TELL = 20
-
-
-@dataclass
-class Parsed:
-    chunks: list[Chunk]
-    layouts: list[PsmLayout]
-    runs: list[pl.DataFrame]
-    missing: Counter[str]
-    sources: dict[str, None]
-    """The names of the sources that had rows."""
+_COMPARED_ROWS = 6_000
+_FEWEST_COMPARED_ROWS = 300
+Tasks = Sequence[Sequence[Span | FrameSpan]]
 
 
 @dataclass
 class Input:
-    chunks: list[Chunk]
+    partitions: Partitions
     layout: PsmLayout
     """The first source's, which speaks for all."""
     roles: tuple[str, ...]
     features: tuple[str, ...]
+    guessed_features: bool
+    """Whether the features are just the numeric columns: neither the caller's nor a PIN's."""
     runs: pl.DataFrame
+    totals: dict[str, int]
+    """The rows read, the spectra that they became, and the decoy rows that became targets."""
+    notes: list[str]
     filled_cells: dict[str, int]
     empty_sources: list[str]
     inputs: dict[str, dict[str, object]]
@@ -55,7 +48,7 @@ class Input:
 
     @property
     def n_rows(self) -> int:
-        return sum(chunk.piece.rows for chunk in self.chunks)
+        return sum(piece.rows for pieces in self.partitions.pieces for piece in pieces)
 
     @property
     def decoy_share(self) -> float:
@@ -66,123 +59,119 @@ class Input:
         return self.decoy_share < _FILTERED_DECOY_SHARE
 
 
-def ingest(
-    engine: Engine, tasks: Sequence[Sequence[Span | FrameSpan]], columns: PsmColumns
-) -> Input:
-    sizes = {"block": engine.budget.block_bytes, "full": chunk_bytes(engine, len(tasks))}
-    parsed = engine.map("Reading", parse, tasks, columns=columns, **sizes)
+def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     names = {s.source.name: s.source for task in tasks for s in task if isinstance(s, Span)}
-    where = listing((str(source.path) for source in names.values()), 3) or "The table"
-    chunks = [chunk for part in parsed for chunk in part.chunks]
-    require(chunks, f"{where}: there are no matches to read.")
-    layouts = [layout for part in parsed for layout in part.layouts]
-    runs = (
-        pl.concat(table for part in parsed for table in part.runs)
-        .group_by("run_key")
-        .agg(pl.col("run", "source").min(), pl.col("n_matches", "n_decoys").sum())
-        .sort("run")
-    )
-    _check_labels(
-        runs, where, layouts[0].roles["is_decoy"], {n: str(s.path) for n, s in names.items()}
-    )
-    with_rows = {name for part in parsed for name in part.sources}
+    paths = {name: str(source.path) for name, source in names.items()}
+    where = listing(paths.values(), 3) or "The table"
+    mends = Mends()
+    while True:
+        parsed, counts = _read(engine, tasks, columns, mends, where)
+        pieces = [chunk.piece for chunk in parsed.chunks]
+        if (mended := mend_reading(parsed, counts, columns, mends)) == mends:
+            partitions, runs, surveyed = _gather_spectra(engine, parsed, counts, columns)
+            if (mended := spectra.mend_keys(counts, runs, surveyed, mends)) == mends:
+                break
+            pieces = [piece for part in partitions.pieces for piece in part]
+        engine.store.release(pieces)
+        mends = mended
+
+    layout, features = parsed.layouts[0], _features(parsed, columns, where)
+    roles = {r: c for r, c in layout.roles.items() if r != "is_decoy" or not mends.labels_from_tag}
+    refuse_one_sided(runs, roles, where, paths, bool(columns.decoy_pattern))
+    if not columns.names("spectrum_id"):
+        spectra.refuse_crowded_scans(runs, roles, where)
+    refuse_swapped(engine, partitions.pieces, runs, roles, where)
+    totals = {name: int(runs[name].sum()) for name in ("n_rows", "n_spectra", "n_relabelled")}
+    with_rows = set(counts["source"])
     return Input(
-        chunks,
-        layouts[0],
-        tuple(dict.fromkeys(role for layout in layouts for role in layout.roles)),
-        _common_features(layouts),
-        runs.drop("source"),
-        dict(sorted(sum((part.missing for part in parsed), Counter[str]()).items())),
+        partitions,
+        layout,
+        tuple(dict.fromkeys(role for layout in parsed.layouts for role in layout.roles)),
+        features,
+        columns.features is None and not layout.is_pin,
+        runs.select("run_key", "run", "n_matches", "n_decoys"),
+        totals,
+        mend_notes(mends) + _notes(parsed, runs),
+        {name: n for name, n in sorted(parsed.missing.items()) if name in features},
         [name for name in names if name not in with_rows],
         {name: {"path": str(source.path), "size": source.size} for name, source in names.items()},
     )
 
 
-def parse(
-    spans: Sequence[Span | FrameSpan], store: Store, columns: PsmColumns, block: int, full: int
-) -> Parsed:
-    parsed = Parsed([], [], [], Counter(), {})
-
-    def frames() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-        for layout, batch in read(spans, columns, block):
-            if batch.frame.is_empty():
-                continue
-            if not any(layout is seen for seen in parsed.layouts):
-                parsed.layouts.append(layout)
-            frame = canonical_psms(batch, layout, columns)
-            parsed.sources |= dict.fromkeys(batch.names_with_rows())
-            parsed.missing += _missing_cells(frame, layout.features)
-            yield frame.drop("run"), _count_runs(frame, batch)  # names return at the end
-
-    for bundle in bundles(frames(), lambda item: frame_bytes(item[0]), full):
-        run_rows = Counter[int]()
-        for _, runs in bundle:
-            parsed.runs.append(runs)
-            run_rows.update(dict(runs.select("run_key", "n_matches").iter_rows()))
-        frame = pl.concat([frame for frame, _ in bundle], how="diagonal")
-        bundle.clear()
-        # Joining the identifiers up now lets the next blocks use their memory.
-        frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
-        parsed.chunks.append(Chunk(store.put(frame), run_rows))
-    return parsed
-
-
-def _count_runs(frame: pl.DataFrame, batch: Batch) -> pl.DataFrame:
-    runs = Grouping.of(keys := frame["run_key"].to_numpy())
-    return pl.DataFrame(
-        {
-            "run_key": keys[runs.firsts],
-            "run": frame["run"].gather(runs.firsts).to_list(),
-            "source": batch.source_names().gather(runs.firsts),
-            "n_matches": runs.totals(),
-            "n_decoys": runs.totals(frame["is_decoy"].to_numpy()),
-        }
+def _read(
+    engine: Engine, tasks: Tasks, columns: PsmColumns, mends: Mends, where: str
+) -> tuple[Parsed, pl.DataFrame]:
+    """Also the counts by source and run."""
+    sizes = {"block": engine.budget.block_bytes, "full": chunk_bytes(engine, len(tasks))}
+    parsed = Parsed.merged(
+        engine.map("Reading", parse, tasks, columns=columns, mends=mends, **sizes)
     )
+    if not parsed.chunks:
+        raise MissingLabelsError(f"{where}: there are no matches to read.")
+    counts = pl.concat(parsed.counts).group_by("source", "given_run", "run", "run_key").sum()
+    return parsed, counts
 
 
-def _missing_cells(frame: pl.DataFrame, features: Sequence[str]) -> Counter[str]:
-    missing = Counter[str]()
-    for name in features:
-        values = frame[feature_column(name)]
-        if values.has_nulls() or not math.isfinite(values.sum()):
-            missing[name] = frame.height - int(values.is_finite().sum())
-    return missing
+def _gather_spectra(
+    engine: Engine, parsed: Parsed, counts: pl.DataFrame, columns: PsmColumns
+) -> tuple[Partitions, pl.DataFrame, list[spectra.Surveyed]]:
+    runs = counts.group_by("run_key").agg(pl.col("run", "source").min(), pl.col("^n_.*$").sum())
+    compared = max(_COMPARED_ROWS / runs.height, _FEWEST_COMPARED_ROWS)
+    shares = runs.select("run_key", share=compared / pl.col("n_matches"))
+    may_hide_runs = any("psm_id" in x.roles and "run" not in x.roles for x in parsed.layouts)
+    if columns.names("spectrum_id") or not may_hide_runs:
+        shares = shares.clear()
+    partitions = partition(engine, parsed.chunks, "scan_key")
+    surveyed = engine.map("Checking", spectra.survey, partitions.pieces, shares=shares)
+    kept = []
+    for pieces, found in zip(partitions.pieces, surveyed, strict=True):
+        kept.append([found.merged] if found.merged else pieces)
+        # The buckets of a shuffle share their file.
+        engine.store.release(piece for piece in pieces if found.merged and piece.extent is None)
+    return replace(partitions, pieces=kept), spectra.run_counts(runs, surveyed), surveyed
 
 
-def _common_features(layouts: Sequence[PsmLayout]) -> tuple[str, ...]:
+def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...]:
+    """Those that were asked for, or else the columns that hold numbers. All files need them."""
     features: dict[str, tuple[str, str]] = {}
-    for layout in layouts:
-        for name in layout.features:
-            features.setdefault(feature_column(name), (name, layout.where))
-    for layout in layouts:
-        own = set(map(feature_column, layout.features))
-        for column, (name, where) in features.items():
+    own: list[set[str]] = []
+    for layout in parsed.layouts:
+        names = {feature_column(name, layout.features): name for name in layout.features}
+        own.append(set(names))
+        for column, name in names.items():
+            if columns.features is not None or (parsed.numbers[name] and not parsed.texts[name]):
+                features.setdefault(column, (name, layout.where))
+    require(
+        features or columns.features is not None,
+        f"{where} has no numeric column to learn from. For a finished score, use evaluate.",
+    )
+    for layout, present in zip(parsed.layouts, own, strict=True):
+        for column, (name, holder) in features.items():
             require(
-                column in own or is_charge_indicator(name),
-                f"{layout.where} lacks the numeric column {name!r}, which {where} has. "
+                column in present or is_charge_indicator(name),
+                f"{layout.where} lacks the numeric column {name!r}, which {holder} has. "
                 "Name the features that all files share, or rescore the files apart.",
             )
     return tuple(name for name, _ in features.values())
 
 
-def _check_labels(runs: pl.DataFrame, where: str, label: str, paths: dict[str, str]) -> None:
-    rows, decoys = runs["n_matches"], runs["n_decoys"]
-    require(
-        decoys.sum(),
-        f"{where}: column {label!r} marks no decoys, so there is no way to estimate an error rate. "
-        "Search with decoys and keep them, or give their tag as decoy_pattern.",
-    )
-    require(decoys.sum() < rows.sum(), f"{where}: column {label!r} marks no targets.")
-    one_sided = runs.filter(((decoys == 0) | (decoys == rows)) & (rows >= _TOO_SMALL_TO_TELL))
-    total = int(one_sided["n_matches"].sum())
-    if total < _SIZEABLE_RUN:
-        return
-    worst = one_sided.sort("n_matches", descending=True, maintain_order=True).row(0, named=True)
-    if worst["n_matches"] >= _SIZEABLE_RUN or total > rows.sum() / 20:
-        raise InputError(
-            f"{paths.get(worst['source'], where)}: column {label!r} marks all "
-            f"{worst['n_matches']:,} matches of run {worst['run']!r} as "
-            f"{'decoys' if worst['n_decoys'] else 'targets'}, "
-            "which would make the q-values wrong. Leave the run out or, if targets and decoys were "
-            "searched apart, pair their runs with pair_pattern."
+def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
+    notes = []
+    if mixed := sorted(name for name, n in parsed.texts.items() if parsed.numbers[name] >= n):
+        notes.append(f"No features, as they hold text among their numbers: {listing(mixed)}.")
+    if relabelled := int(runs["n_relabelled"].sum()):
+        notes.append(
+            f"{relabelled:,} matches were labelled decoys but list a target protein, so they count "
+            "as targets."
         )
+    if (unlisted := runs["n_unlisted"].sum()) and "proteins" in parsed.layouts[0].roles:
+        notes.append(
+            f"{unlisted:,} decoy matches name no protein. Each of their peptides counts as a decoy "
+            "protein, so protein q-values err on the high side."
+        )
+    if runs["n_merged"].sum():
+        notes.append(
+            f"The input has a row for each match and protein: {runs['n_rows'].sum():,} rows are "
+            f"{runs['n_matches'].sum():,} matches. A match with any target protein is a target."
+        )
+    return notes

@@ -8,7 +8,6 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
-from batchbrew.engine.partitions import partition
 from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import listing, require
 from batchbrew.formats.reader import FrameSpan
@@ -42,6 +41,8 @@ class Outcome:
 def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request) -> Outcome:
     engine, settings = job.engine, request.settings
     data = ingest(engine, tasks, request.columns)
+    if data.totals["n_rows"] > data.n_rows:  # rows were merged, so proteins are lists after all
+        request = replace(request, settings=(settings := replace(settings, protein_keys=False)))
     notes, trained = _input_notes(data, settings), _trained(engine, data, request)
     model = trained.model if trained else None
     if request.cohort is not None:
@@ -73,13 +74,19 @@ def _joined(data: Input, cohort: StoredCohort) -> Input:
         or ("proteins" in data.roles) == ("proteins" in cohort.summary["discoveries"]),
         "Either the cohort or the new runs have no protein column. Give both one, or neither.",
     )
+    stored = cohort.summary
+    # Results of the first release did not count these.
+    totals = {"n_rows": stored["n_matches"], "n_spectra": cohort.n_psms, "n_relabelled": 0} | stored
     return replace(
-        data, runs=cohort.joined_runs(data.runs), inputs=cohort.summary["inputs"] | data.inputs
+        data,
+        runs=cohort.joined_runs(data.runs),
+        totals={name: count + totals[name] for name, count in data.totals.items()},
+        inputs=stored["inputs"] | data.inputs,
     )
 
 
 def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tables, RunCounts]:
-    partitions = partition(engine, data.chunks, "scan_key")
+    partitions = data.partitions
     levels = _levels(data, request.settings)
     if request.settings.peptide_fdr == "paired":
         pairs = engine.store.put(read_pairs(request.pairs)) if request.pairs else None
@@ -115,7 +122,7 @@ def _levels(data: Input, settings: Settings) -> list[rollup.Level]:
 
 
 def _input_notes(data: Input, settings: Settings) -> list[str]:
-    notes = []
+    notes = list(data.notes)
     if data.empty_sources:
         notes.append(f"Skipped, because they hold no matches: {listing(data.empty_sources)}.")
     if data.filled_cells:
@@ -164,6 +171,7 @@ def _summary(
     return {
         "job": "rescore" if model else "evaluate",
         "n_runs": data.runs.height,
+        **data.totals,
         "n_matches": int(data.runs["n_matches"].sum()),
         "n_decoys": int(data.runs["n_decoys"].sum()),
         "fdr": REPORTED_FDR,
@@ -178,7 +186,7 @@ def _summary(
         "paired_share": tables.paired_share,
         "pairs": [str(source.path) for source in request.pairs],
         "used_columns": dict(data.layout.roles),
-        "unused_columns": list(data.layout.unused),
+        "unused_columns": data.layout.unused_beside(model.features if model else ()),
         "filled_cells": data.filled_cells,
         "empty_runs": data.empty_sources,
         "decoy_pattern": tables.decoy_pattern or settings.decoy_pattern,

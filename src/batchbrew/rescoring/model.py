@@ -9,8 +9,9 @@ import polars as pl
 
 from batchbrew.errors import InputError, require
 from batchbrew.formats import documents
+from batchbrew.formats.evidence import is_charge_indicator
 from batchbrew.formats.paths import PathLike, as_path, write_whole
-from batchbrew.formats.psms import feature_column, is_charge_indicator
+from batchbrew.formats.psms import feature_values
 from batchbrew.rescoring.competition import (
     leading_peptides,
     spectrum_numbers,
@@ -240,7 +241,7 @@ def feature_columns(
     columns = np.empty((len(features) + then_ones, matches.height), np.float32)
     columns[len(features) :] = 1
     for place, name in enumerate(features):
-        values = matches.get_column(feature_column(name), default=None)
+        values = feature_values(matches, name)
         columns[place] = np.nan if values is None else values.to_numpy()
     return columns
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
 from batchbrew.engine.engine import Engine
@@ -16,10 +15,9 @@ _SAMPLE_ROWS = 100_000
 
 
 def train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Model]:
-    pieces = [chunk.piece for chunk in data.chunks]
-    n_buckets = min(
-        max(engine.buckets_for(sum(p.size for p in pieces)), engine.workers), data.runs.height
-    )
+    pieces = data.partitions.pieces
+    size = sum(piece.size for part in pieces for piece in part)
+    n_buckets = min(max(engine.buckets_for(size), engine.workers), data.runs.height)
     runs = data.runs.select(
         "run_key",
         "run",
@@ -38,13 +36,11 @@ def train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Mo
 
 
 def _draw_runs(
-    piece: Piece, store: Store, runs: pl.DataFrame, n_buckets: int, trainer: Trainer
+    pieces: Sequence[Piece], store: Store, runs: pl.DataFrame, n_buckets: int, trainer: Trainer
 ) -> Scattered:
-    def look_up(keys: pl.Series, column: str) -> np.ndarray:
-        return keys.replace_strict(runs["run_key"], runs[column]).to_numpy()
-
-    drawn = trainer.draw(piece, look_up(piece.read(["run_key"])["run_key"], "share"))
-    return store.scatter(drawn, look_up(drawn["run_key"], "bucket"), n_buckets)
+    drawn = trainer.draw(pieces, runs)
+    buckets = drawn["run_key"].replace_strict(runs["run_key"], runs["bucket"])
+    return store.scatter(drawn, buckets.to_numpy(), n_buckets)
 
 
 def _train_bucket(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> dict[int, Model]:

@@ -7,6 +7,8 @@ from typing import Any
 import polars as pl
 
 from batchbrew.formats.frames import Frame, feature_table, is_pandas, like, to_polars
+from batchbrew.formats.labels import marks_targets
+from batchbrew.formats.psm_layout import PsmLayout
 from batchbrew.rescoring.job import Outcome
 from batchbrew.rescoring.model import Model
 
@@ -68,36 +70,53 @@ def in_callers_terms(
     given: Frame,
     frame: Frame,
     used: pl.DataFrame,
-    roles: Mapping[str, str],
+    layout: PsmLayout,
 ) -> dict[str, Frame]:
-    """Tables with the caller's column names, key types, row order and kind of frame."""
-    absent = [f"{name}_qvalue" for name in ("run", "peptide") if name not in roles]
-    results = {"psms": _psms(tables["psms"].drop(absent), given, frame, roles)}
-    keys = {**roles, "protein": roles.get("proteins")}
-    for name in (*_KEYS, "runs", "run_peptides"):
-        if name not in tables or (name in ("peptides", "run_peptides") and "peptide" not in roles):
-            continue
+    """Tables with the caller's column names, key types, row order and kind of frame.
+
+    Another tool's table has no column for each of ours, so it gets the tables of a file.
+    """
+    roles = layout.roles if layout.keeps_rows else {}
+    psms = tables["psms"]
+    if roles:
+        psms = psms if "run" in roles else psms.drop("run_qvalue")
+        results = {"psms": _psms(psms, given, frame, used, roles)}
+    else:
+        results = {"psms": like(given, psms.sort("run", "spectrum_id", "psm_id").collect())}
+    keys = {**roles, "protein": roles.get("proteins"), "is_decoy": None, "score": None}
+    for name in filter(tables.__contains__, (*_KEYS, "runs", "run_peptides")):
         table = tables[name].collect().rechunk()
-        own = {c: column for c in table.columns if c != "is_decoy" and (column := keys.get(c))}
+        own = {c: column for c in table.columns if (column := keys.get(c))}
         table = table.with_columns(
-            pl.col(c).cast(used[column].dtype)
-            for c, column in own.items()
-            if used[column].dtype.is_numeric()
+            _as_type(table[c], used[column].dtype) for c, column in own.items()
         )
         order = [_KEYS[name]] if name in _KEYS else [c for c in ("run", "peptide") if c in table]
         results[name] = like(given, table.sort(order).rename(own))
     return results
 
 
-def _psms(psms: pl.LazyFrame, given: Frame, frame: Frame, roles: Mapping[str, str]) -> Frame:
+def _as_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Numbers again where the caller's keys were numbers, unless several were joined."""
+    if keys.dtype != pl.String or not dtype.is_numeric():
+        return keys
+    numbers = keys.cast(dtype, strict=False)
+    return numbers if numbers.count() >= (keys != "").sum() else keys
+
+
+def _psms(
+    psms: pl.LazyFrame, given: Frame, frame: Frame, used: pl.DataFrame, roles: Mapping[str, str]
+) -> Frame:
     identifiers = list(dict.fromkeys(roles[role] for role in _ROLES if role in roles))
-    table = (
-        psms.select("row", "score", "qvalue", "pep", pl.col("^.+_qvalue$")).collect().sort("row")
-    )
+    added = psms.select("row", "is_decoy", "score", "qvalue", "pep", pl.col("^.+_qvalue$"))
+    table = added.collect().sort("row")
     rows, table = table["row"].to_numpy(), table.drop("row")
+    # The caller's column may mark targets, or hold words, and some of its decoys may be targets.
+    label = roles.get("is_decoy")
+    if label and used[label].dtype == pl.Boolean and not marks_targets(label):
+        table = table.rename({"is_decoy": label})
     if is_pandas(frame):
         own = frame[
             [label for name in identifiers for label in frame.columns if str(label) == name]
         ]
         return own.iloc[rows].assign(**{c.name: c.to_numpy(writable=True) for c in table})
-    return like(given, to_polars(frame, identifiers)[rows].hstack(table))
+    return like(given, to_polars(frame, identifiers)[rows].with_columns(table))

@@ -12,6 +12,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.psms import feature_column, split_features
 from batchbrew.rescoring.boosting import Boosted, boost_fold
 from batchbrew.rescoring.competition import leading_peptides, spectrum_numbers, with_spectra
+from batchbrew.rescoring.counters import counters
 from batchbrew.rescoring.leaks import lowest_matches, separating_features, worst_leak
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
 from batchbrew.rescoring.model import (
@@ -40,6 +41,7 @@ class Start:
     n_positives: int
     separating: list[int]
     """Features that all but separate targets from decoys."""
+    counters: list[int]
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,20 @@ class Trainer:
     training: Training
     seed: int
     estimator: Any = None
+    counted_rows: int = 0
+    """The size of the input, where features that just count its rows are to be looked for."""
 
-    def draw(self, piece: Piece, shares: float | np.ndarray) -> pl.DataFrame:
-        """`shares` is the chance of each row's spectrum to be drawn."""
-        table = piece.scan().drop(_NOT_FOR_TRAINING, strict=False).collect()
-        return table.filter(uniform(table["scan_key"].to_numpy(), self.seed, "sample") < shares)
+    def draw(self, pieces: Sequence[Piece], shares: float | pl.DataFrame) -> pl.DataFrame:
+        """`shares` is the chance of a spectrum to be drawn: one for all, or a `share` by run."""
+        tables = []
+        for piece in pieces:
+            table = piece.scan().drop(_NOT_FOR_TRAINING, strict=False).collect()
+            chances: Any = shares
+            if isinstance(shares, pl.DataFrame):
+                chances = table["run_key"].replace_strict(*shares["run_key", "share"]).to_numpy()
+            draws = uniform(table["scan_key"].to_numpy(), self.seed, "sample")
+            tables.append(table.filter(draws < chances))
+        return pl.concat(tables, how="diagonal_relaxed")
 
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
         """Filled rows with their leading peptides, targets first and otherwise in hash order."""
@@ -76,13 +87,12 @@ class Trainer:
             if suggested[:2] > passed[:2]:
                 direction, passed = self.default_direction, suggested
         leaders = leading_peptides(matches, weighted_sum(columns, direction))
-        table = matches.with_columns(
-            *map(pl.Series, map(feature_column, self.features), columns), leader=leaders
-        )
+        names = [feature_column(name, self.features) for name in self.features]
+        table = matches.with_columns(*map(pl.Series, names, columns), leader=leaders)
         n_positives = passed.n_targets * (passed.fdr == self.training.train_fdr)
-        return table, Start(
-            fills, direction, n_positives, separating_features(columns, labels.n_targets)
-        )
+        separating = separating_features(columns, labels.n_targets)
+        numbering = counters(drawn, self.features, self.counted_rows) if self.counted_rows else []
+        return table, Start(fills, direction, n_positives, separating, numbering)
 
     def without(self, places: Sequence[int]) -> "Trainer":
         kept = [place for place in range(len(self.features)) if place not in places]

@@ -13,7 +13,7 @@ from batchbrew.rescoring.competition import (
     with_spectra,
     with_ties,
 )
-from batchbrew.rescoring.decoy_tags import untagged
+from batchbrew.rescoring.decoy_tags import untagged, with_decoy_proteins
 from batchbrew.rescoring.entrapment import is_entrapment
 from batchbrew.rescoring.model import Model, is_training_decoy
 from batchbrew.rescoring.rollup import PEPTIDOFORMS, PROTEIN_KEYS, Level, new_places
@@ -67,7 +67,7 @@ def start_rollups(
         matches = matches.with_columns(is_entrapment(matches["proteins"], settings))
     if PROTEIN_KEYS in levels:
         # With the tag removed a target and its decoy share a key, so the better one stays.
-        proteins = untagged(matches["proteins"], settings.decoy_pattern)
+        proteins = untagged(with_decoy_proteins(matches, "is_decoy"), settings.decoy_pattern)
         matches = matches.with_columns(protein=proteins, protein_key=hash_text(proteins))
     sent, matches = [], matches.with_columns(only_decoys="is_decoy")
     for level in levels:

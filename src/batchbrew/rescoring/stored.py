@@ -59,6 +59,10 @@ class StoredCohort:
         return self.written.path.parent
 
     @property
+    def n_psms(self) -> int:
+        return sum(parquet.scan(part.path).select(pl.len()).collect().item() for part in self.parts)
+
+    @property
     def n_bytes(self) -> int:
         return sum(map(expected_bytes, self.parts))
 

@@ -44,9 +44,15 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
     trainer = Trainer(
         data.features, default if is_usable else None, training, settings.seed, estimator
     )
-    leaks: list[str] = []
-    while True:
+    counted_rows = data.totals["n_rows"] * data.guessed_features
+    sample, start = _draw_sample(engine, data, replace(trainer, counted_rows=counted_rows))
+    leaks, notes = list[str](), []
+    if start.counters:
+        names = listing(trainer.features[place] for place in start.counters)
+        notes.append(f"No features, as they number the rows or the scans: {names}.")
+        trainer = trainer.without(start.counters)
         sample, start = _draw_sample(engine, data, trainer)
+    while True:
         shared = {"sample": sample, "trainer": trainer}
         trained = engine.map("Training", _train_fold, range(training.n_folds), **shared)
         model = trainer.model(start, trained)
@@ -55,7 +61,8 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         if not findings.leaking or settings.keep_leaks:
             break
         trainer = trainer.without(findings.leaking)
-    notes = findings.notes + _leak_notes(leaks, settings.keep_leaks) + _notes(trained, trainer)
+        sample, start = _draw_sample(engine, data, trainer)
+    notes += findings.notes + _leak_notes(leaks, settings.keep_leaks) + _notes(trained, trainer)
     numbers: Sequence[int | None] = range(training.n_folds)
     if settings.peptide_fdr == "reset":
         numbers = [None]
@@ -142,7 +149,7 @@ def _draw_sample(
     wanted = max(_FEWEST_POSITIVES, _POSITIVES_PER_FEATURE * len(data.features))
     most = min(data.n_rows, _MOST_SAMPLE_CELLS // (len(data.features) + 10))
     rows = float(_FIRST_SAMPLE_ROWS)
-    pieces = [chunk.piece for chunk in data.chunks]
+    pieces = data.partitions.pieces
     while True:
         rows = most if 1.5 * rows > most else rows
         drawn = engine.map("Sampling", _draw, pieces, share=rows / data.n_rows, trainer=trainer)
@@ -153,8 +160,8 @@ def _draw_sample(
         rows *= 1.3 * wanted / max(start.n_positives, 1)
 
 
-def _draw(piece: Piece, store: Store, share: float, trainer: Trainer) -> Piece:
-    return store.put(trainer.draw(piece, share))
+def _draw(pieces: Sequence[Piece], store: Store, share: float, trainer: Trainer) -> Piece:
+    return store.put(trainer.draw(pieces, share))
 
 
 def _prepare(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> tuple[Piece, Start]:

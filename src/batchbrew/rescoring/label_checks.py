@@ -1,0 +1,106 @@
+"""Refusals of labels that cannot give honest q-values."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Piece, Store
+from batchbrew.errors import InputError, MissingLabelsError, require
+from batchbrew.formats.psms import is_feature
+from batchbrew.stats.hashing import uniform
+from batchbrew.stats.qvalues import fdr_cut
+
+_SIZEABLE_RUN = 100
+_TOO_SMALL_TO_TELL = 20
+_SAMPLE_ROWS = 10_000
+_SUSPECT_SHARE = 0.48  # with swapped labels, half or more of the matches are called decoys
+_TOP_FDR = 0.05
+
+
+def label_source(roles: Mapping[str, str]) -> str:
+    return f"column {roles['is_decoy']!r}" if "is_decoy" in roles else "the proteins' decoy tag"
+
+
+def refuse_one_sided(
+    runs: pl.DataFrame,
+    roles: Mapping[str, str],
+    where: str,
+    paths: Mapping[str, str],
+    has_tag: bool,
+) -> None:
+    rows, decoys, label = runs["n_matches"], runs["n_decoys"], label_source(roles)
+    if not decoys.sum():
+        remedy = ", or check decoy_pattern" if has_tag else ", or give their tag as decoy_pattern"
+        remedy *= "proteins" in roles
+        remedy += ", or name the label with is_decoy_col" * ("is_decoy" not in roles)
+        raise MissingLabelsError(
+            f"{where}: {label} marks no decoys, so there is no way to estimate an error rate. "
+            f"Search with decoys and keep them{remedy}."
+        )
+    if decoys.sum() == rows.sum():
+        raise MissingLabelsError(f"{where}: {label} marks no targets.")
+    one_sided = runs.filter(((decoys == 0) | (decoys == rows)) & (rows >= _TOO_SMALL_TO_TELL))
+    total = int(one_sided["n_matches"].sum())
+    if total < _SIZEABLE_RUN:
+        return
+    worst = one_sided.sort("n_matches", descending=True, maintain_order=True).row(0, named=True)
+    if worst["n_matches"] >= _SIZEABLE_RUN or total > rows.sum() / 20:
+        raise InputError(
+            f"{paths.get(worst['source'], where)}: {label} marks all "
+            f"{worst['n_matches']:,} matches of run {worst['run']!r} as "
+            f"{'decoys' if worst['n_decoys'] else 'targets'}, "
+            "which would make the q-values wrong. Leave the run out or, if targets and decoys were "
+            "searched apart, pair their runs with pair_pattern."
+        )
+
+
+def refuse_swapped(
+    engine: Engine,
+    partitions: Sequence[Sequence[Piece]],
+    runs: pl.DataFrame,
+    roles: Mapping[str, str],
+    where: str,
+) -> None:
+    """Look at all runs that might be swapped, and alone at the likeliest of them."""
+    rows, decoys = pl.col("n_matches"), pl.col("n_decoys")
+    suspects = runs.filter(decoys >= _SUSPECT_SHARE * rows).sort(
+        (2 * decoys - rows) / rows.sqrt(), "run", descending=True
+    )
+    for group in [suspects, suspects.head(1)][: suspects.height]:
+        share = _SAMPLE_ROWS / group["n_matches"].sum()
+        drawn = engine.map("Checking", _draw, partitions, runs=group[["run_key"]], share=share)
+        sample = pl.concat(drawn, how="diagonal_relaxed")
+        is_decoy = sample["is_decoy"].to_numpy()
+        columns = [values.to_numpy() for values in sample.drop("is_decoy")]
+        given, swapped = (_most_passing(columns, flags) for flags in (is_decoy, ~is_decoy))
+        place = "" if group.height == runs.height else f" in run {group['run'][0]!r}"
+        require(
+            swapped <= 10 * given,
+            f"{where}: the labels look swapped{place}, as the decoys outscore the targets. They "
+            f"come from {label_source(roles)}. True or 1 is read as a target in a column named "
+            "label or is_target, and as a decoy in any other. Rename the column or correct it.",
+        )
+
+
+def _draw(pieces: Sequence[Piece], store: Store, runs: pl.DataFrame, share: float) -> pl.DataFrame:
+    tables = []
+    for piece in pieces:
+        rows = piece.read()
+        is_drawn = uniform(rows["scan_key"].to_numpy(), 0, "swapped") < share
+        rows = rows.filter(rows["run_key"].is_in(runs["run_key"].implode()) & pl.Series(is_drawn))
+        tables.append(
+            rows[[c for c in rows.columns if c in ("is_decoy", "score") or is_feature(c)]]
+        )
+    return pl.concat(tables, how="diagonal_relaxed")
+
+
+def _most_passing(columns: Sequence[np.ndarray], is_decoy: np.ndarray) -> int:
+    """How many targets the best feature passes, in either direction. Chance passes a few."""
+    most = 4
+    for values in columns:
+        targets, decoys = (np.sort(values[np.isfinite(values) & f]) for f in (~is_decoy, is_decoy))
+        for ranked in ((targets, decoys), (-targets[::-1], -decoys[::-1])):
+            most = max(most, fdr_cut(*ranked, _TOP_FDR).n_targets)
+    return most

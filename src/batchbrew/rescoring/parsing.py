@@ -1,0 +1,105 @@
+"""The stage that parses input into chunks, and counts what decides how it is to be read."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import polars as pl
+
+from batchbrew.engine.partitions import Chunk
+from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
+from batchbrew.formats.psms import Canonical, Mends, canonical_psms, feature_values, is_feature
+from batchbrew.formats.reader import FrameSpan, bundles, read
+from batchbrew.formats.sources import Span
+
+_LISTS_PER_TASK = 500
+
+
+@dataclass
+class Parsed:
+    chunks: list[Chunk] = field(default_factory=list)
+    layouts: list[PsmLayout] = field(default_factory=list)
+    counts: list[pl.DataFrame] = field(default_factory=list)
+    """Of rows and their flags, by source and run."""
+    lists: list[pl.DataFrame] = field(default_factory=list)
+    """A few protein lists with their labels, from input whose decoys have no known tag."""
+    numbers: Counter[str] = field(default_factory=Counter)
+    texts: Counter[str] = field(default_factory=Counter)
+    missing: Counter[str] = field(default_factory=Counter)
+    """Cells by feature: with a number, with text, and with no finite number."""
+
+    @classmethod
+    def merged(cls, parts: Sequence["Parsed"]) -> "Parsed":
+        whole = cls()
+        for part in parts:
+            for name, value in vars(part).items():
+                total = getattr(whole, name)
+                total += value
+        return whole
+
+
+def parse(
+    spans: Sequence[Span | FrameSpan],
+    store: Store,
+    columns: PsmColumns,
+    mends: Mends,
+    block: int,
+    full: int,
+) -> Parsed:
+    parsed, layouts = Parsed(), list[PsmLayout]()
+
+    def frames() -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        for layout, batch in read(spans, columns, block, verbatim=columns.keeps_flanks):
+            if batch.frame.is_empty():
+                continue
+            if not any(layout is seen for seen in layouts):
+                layouts.append(layout)
+            canonical = canonical_psms(batch, layout, columns, mends)
+            matches, counts = canonical.matches, _count(canonical)
+            parsed.numbers += canonical.numbers
+            parsed.texts += canonical.texts
+            parsed.missing += _missing_cells(matches, list(layout.features))
+            if not parsed.lists and counts["n_untagged"].sum():
+                step = matches.height // _LISTS_PER_TASK + 1
+                lists = matches.select("is_decoy", "proteins").gather_every(step)
+                parsed.lists.append(pl.DataFrame(lists.to_dict(as_series=False)))
+            yield matches.drop("run"), counts  # names return at the end
+
+    for bundle in bundles(frames(), lambda item: frame_bytes(item[0]), full):
+        run_rows = Counter[int]()
+        for _, counts in bundle:
+            parsed.counts.append(counts)
+            for key, rows in counts.select("run_key", "n_matches").iter_rows():
+                run_rows[key] += rows
+        frame = pl.concat([frame for frame, _ in bundle], how="diagonal_relaxed")
+        bundle.clear()
+        # Joining the identifiers up now lets the next blocks use their memory.
+        frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
+        parsed.chunks.append(Chunk(store.put(frame), run_rows))
+    parsed.layouts = [replace(layout, export=None) for layout in layouts]
+    return parsed
+
+
+def _count(canonical: Canonical) -> pl.DataFrame:
+    rows = canonical.signs.hstack(canonical.matches["run_key", "run"])
+    names = ("source", "given_run", "run", "run_key")
+    totals = pl.col("^n_.*$").sum().cast(pl.Int64), pl.len().cast(pl.Int64).alias("n_matches")
+    if all((rows[name] == rows[name][0]).all() for name in names[:2]):
+        counts = rows.select(pl.col(names).first(), *totals)
+    else:
+        counts = rows.group_by(names).agg(totals)
+    # A copy, which does not keep the text of the whole batch alive.
+    return pl.DataFrame(counts.to_dict(as_series=False), counts.schema)
+
+
+def _missing_cells(matches: pl.DataFrame, features: Sequence[str]) -> Counter[str]:
+    missing = Counter[str]()
+    for name in features:
+        values = feature_values(matches, name)
+        if values is None:
+            missing[name] = matches.height
+        elif values.has_nulls() or not math.isfinite(values.sum()):
+            missing[name] = matches.height - int(values.is_finite().sum())
+    return missing

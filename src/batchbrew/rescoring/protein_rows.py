@@ -1,0 +1,68 @@
+"""One row per match and protein, to one match with a list of proteins."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from batchbrew.formats.cells import LIST_SEPARATOR
+from batchbrew.formats.psms import is_feature
+
+_PLACE_AMONG_RIVALS = re.compile("^score$|^feature:.*(rank|delta?_?l?cn)", re.IGNORECASE)
+
+
+def one_row_per_match(rows: pl.DataFrame, keys: np.ndarray) -> pl.DataFrame | None:
+    """`keys` are equal for one peptidoform in one spectrum. None if no rows are to be merged.
+
+    A match is a decoy only if all its rows are.
+    """
+    features = list(filter(is_feature, rows.columns))
+    # Rows that an engine ranked against each other are two matches.
+    match = ["match", *filter(_PLACE_AMONG_RIVALS.search, rows.columns)]
+    repeated = (
+        rows.lazy()
+        .with_columns(match=keys)
+        .with_row_index("place")
+        .filter(pl.col("match").is_duplicated())
+        .collect()
+    )
+    # A target row speaks for the match, and then the one with the most tryptic ends and the like.
+    order = ["is_decoy", *sorted(features), "psm_id", "proteins"]
+    merged = (
+        repeated.lazy()
+        .sort(order, descending=[name in features for name in order], nulls_last=True)
+        .group_by(match)
+        .agg(
+            pl.col("proteins").unique(),
+            places="place",
+            is_one_match=_agree(features),
+        )
+        .filter("is_one_match", pl.col("proteins").list.len() > 1)
+        .select("places", proteins=_united(pl.col("proteins")))
+        .sort(pl.col("places").list.first())
+        .collect()
+    )
+    if merged.is_empty():
+        return None
+    proteins = rows["proteins"].scatter(merged["places"].list.first(), merged["proteins"])
+    is_kept = np.ones(rows.height, bool)
+    is_kept[merged["places"].list.slice(1).explode().to_numpy()] = False
+    return rows.with_columns(proteins).filter(is_kept)
+
+
+def _united(lists: pl.Expr) -> pl.Expr:
+    names = lists.list.join(LIST_SEPARATOR).str.split(LIST_SEPARATOR).list.unique().list.sort()
+    return names.list.join(LIST_SEPARATOR).str.strip_chars(LIST_SEPARATOR)
+
+
+def _agree(features: list[str]) -> pl.Expr:
+    """Whether the rows have the same scores, as those with a placeholder for a peptide do not.
+
+    Whole numbers may differ, as positions in the protein do, and so may a few of the others.
+    """
+    if not features:
+        return pl.len() > 0
+    differs = [pl.col(name).min().ne_missing(pl.col(name).max()) for name in features]
+    is_score = [(pl.col(name) != pl.col(name).floor()).any() for name in features]
+    different = pl.sum_horizontal(d & s for d, s in zip(differs, is_score, strict=True))
+    return (2 * different <= pl.sum_horizontal(is_score)) & ~pl.all_horizontal(differs)
