@@ -1,7 +1,7 @@
 """The tag that turns a protein's accession into its decoy's."""
 
-import os
 import re
+from collections import Counter
 
 import polars as pl
 
@@ -23,14 +23,12 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
         for name in accessions
         if (match := re.search(DECOY_TAG, name))
     }
-    prefix = re.match(r"[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", os.path.commonprefix(firsts))
-    suffix = re.search(
-        r"[^A-Za-z0-9][A-Za-z0-9]+$", os.path.commonprefix([n[::-1] for n in firsts])[::-1]
-    )
+    prefix = _commonest(r"^[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", firsts)
+    suffix = _commonest(r"[^A-Za-z0-9][A-Za-z0-9]+$", firsts)
     for pattern in (
         "|".join(sorted(usual, key=lambda tag: (-len(tag), tag))),
-        prefix and f"^{re.escape(prefix[0])}",
-        suffix and f"{re.escape(suffix[0])}$",
+        prefix and f"^{re.escape(prefix)}",
+        suffix and f"{re.escape(suffix)}$",
     ):
         if pattern:
             has_tag = re.compile(pattern).search
@@ -39,6 +37,11 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
             if tagged_decoys >= 0.9 * len(decoys) and tagged_targets <= 0.05 * len(targets):
                 return pattern
     return None
+
+
+def _commonest(pattern: str, names: list[str]) -> str | None:
+    found = Counter(match[0] for name in names if (match := re.search(pattern, name)))
+    return max(sorted(found), key=found.__getitem__, default=None)
 
 
 def _sample(lists: pl.Series) -> list[list[str]]:
