@@ -65,8 +65,8 @@ def rescore(
     features
         Files, globs or folders; or a pandas or Polars frame with one row per match.
     is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col
-        The columns' names. In files they are found by their usual names. A protein column of
-        strings in a frame is a key; one of lists gives protein groups.
+        The columns' names, where they are not usual ones. A frame's column of strings that is
+        named as `protein_col` is a key; any other protein column gives protein groups.
     group_col
         Adds `group_qvalue`, the q-value among rows with the same value in this column.
     feature_cols

@@ -152,7 +152,11 @@ def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...
                 f"{layout.where} lacks the numeric column {name!r}, which {holder} has. "
                 "Name the features that all files share, or rescore the files apart.",
             )
-    return tuple(name for name, _ in features.values())
+    chosen = tuple(name for name, _ in features.values())
+    n_rows = sum(int(counts["n_matches"].sum()) for counts in parsed.counts)
+    # NaN is how pandas writes an empty cell.
+    filled = (n for n in chosen if columns.features is not None or parsed.missing[n] < n_rows)
+    return tuple(filled) or chosen
 
 
 def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
