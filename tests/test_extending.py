@@ -6,6 +6,7 @@ import lzma
 import os
 import shutil
 
+import polars as pl
 import pytest
 from helpers import assert_same_tables, cli, snapshot
 
@@ -131,3 +132,22 @@ def test_options_for_training_are_refused_beside_a_saved_model(saved, out, pins,
     with pytest.raises(bb.InputError, match="initial_weights would have no effect"):
         bb.rescore(pins[1], initial_weights={"feature_0": 1}, **{saved[2:]: out})
     assert cli(*command, "--seed", 3).exit_code == 0
+
+
+@pytest.mark.parametrize("change", ["converted", "edited", "no fingerprints"])
+def test_a_stored_run_in_another_file_is_refused(change, cohort, pin, out, pins, tmp_path):
+    copy = tmp_path / ("b.parquet" if change == "converted" else "b.pin.gz")
+    if change == "converted":
+        cohort.run(0).drop("run", "is_correct").write_parquet(copy)
+    else:
+        edit(pin) if change == "edited" else without_fingerprints(out)
+        copy.write_bytes(gzip.compress(pin.read_bytes()))
+    pin.unlink()
+    with pytest.raises(bb.InputError, match="Run 'b' repeats the matches of 'a'"):
+        bb.rescore([copy, pins[1]], extend=out, n_partitions=3)
+
+
+def test_a_replicate_with_the_same_scans_and_peptides_is_a_new_run(cohort, out, tmp_path):
+    table = cohort.as_pin(cohort.run(0)).with_columns(pl.col(cohort.features) * 1.01)
+    table.write_csv(tmp_path / "b.pin", separator="\t", quote_style="never")
+    assert bb.rescore(tmp_path / "b.pin", extend=out).summary["n_runs"] == 2

@@ -10,7 +10,7 @@ import click
 import batchbrew
 from batchbrew.cli.common import JobCommand, given, options
 from batchbrew.cli.rescore import rescore
-from batchbrew.errors import require
+from batchbrew.errors import MissingLabelsError, require
 
 if TYPE_CHECKING:
     from batchbrew.rescoring.request import Request
@@ -97,20 +97,33 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     inputs = [source.path for source in sources]
     weights = find_sources(flags["init_weights"]) if flags["init_weights"] else []
     require_writable(paths.values(), [*inputs, *(source.path for source in weights)])
-    result = carry_out(request, inputs, {"n_jobs": flags["n_jobs"]})
-    with_file_names = "run" in result.summary["used_columns"]
-    levels = {"psms": files.best_first(result.psms)}
+    try:
+        result = carry_out(request, inputs, {"n_jobs": flags["n_jobs"]})
+    except MissingLabelsError as error:
+        if not flags["no_terminate"]:
+            raise
+        logger.warning("%s With --no-terminate the files are written, and nothing passes.", error)
+        psms, with_file_names = files.unscored(sources, request.columns)
+        peptidoforms = model = None
+    else:
+        psms, with_file_names = (
+            files.best_first(result.psms),
+            "run" in result.summary["used_columns"],
+        )
+        peptidoforms, model = result.peptidoforms, result.model
+    levels = {"psms": psms}
     if not flags["only_psms"]:
-        levels["peptides"] = files.best_of_peptidoforms(levels["psms"], result.peptidoforms)
+        levels["peptides"] = files.best_of_peptidoforms(psms, peptidoforms)
     for level, matches in levels.items():
         for is_decoy, prefix in ((False, ""), (True, "decoy_")):
             if path := paths.get(f"{prefix}results_{level}"):
                 write_through(path, files.result_file(matches, is_decoy, with_file_names))
     if f"results_{level}" not in paths:
         click.echo(files.result_file(matches, False, with_file_names), nl=False)
-    if "weights" in paths and result.model:
-        folds = [fold.as_weights() for fold in result.model.folds]
-        write_through(paths["weights"], files.weights_text(result.model.features, folds).encode())
+    if "weights" in paths:
+        folds = [fold.as_weights() for fold in model.folds] if model else []
+        text = files.weights_text(model.features if model else (), folds)
+        write_through(paths["weights"], text.encode())
 
 
 def _outputs(flags: Mapping[str, Any]) -> dict[str, str]:

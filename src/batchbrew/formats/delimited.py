@@ -10,6 +10,7 @@ from batchbrew.errors import InputError
 from batchbrew.formats import pin
 from batchbrew.formats.batch import NUMBER_OR_TEXT, ROW, Batch, Dtypes, Origin, plain_name
 from batchbrew.formats.cells import typed
+from batchbrew.formats.tables import unguarded
 from batchbrew.formats.text import Block, Dialect, split_rows
 
 _FURTHER_PROTEINS = ("__second", "__third", "__fourth")
@@ -40,7 +41,7 @@ def parse_blocks(
     if (
         b"'" in data and not dialect.ragged
     ):  # undo the guard that keeps text from becoming a spreadsheet formula
-        frame = frame.with_columns(text.str.replace(r"^'('*[=+@-])", "$1"))
+        frame = frame.with_columns(unguarded(text))
     if frame[next(iter(dtypes))].has_nulls() or has_spaces:
         is_blank = [
             pl.col(name).is_null() | (pl.col(name) == "" if dtype == pl.String else False)

@@ -8,21 +8,17 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError
-from batchbrew.formats.sources import Source
+from batchbrew.formats.proteins import as_lists
+from batchbrew.formats.psms import Mends, PsmColumns, canonical_psms
+from batchbrew.formats.reader import read
+from batchbrew.formats.sources import Source, Span
 from batchbrew.formats.streams import read_text
 from batchbrew.stats.grouping import falling_keys, sorting_order
 from batchbrew.stats.hashing import combine, hash_text
 
-_KEPT = (
-    "psm_id",
-    "run",
-    "peptidoform",
-    "flanked",
-    "proteins",
-    "is_decoy",
-    "score",
-    "qvalue",
-    "pep",
+_GIVEN = pl.Schema(
+    dict.fromkeys(("psm_id", "run", "peptidoform", "flanked"), pl.String())
+    | {"proteins": pl.List(pl.String), "is_decoy": pl.Boolean()}
 )
 _WEIGHT_COMMENTS = (
     "# The weights of each cross-validation fold, in three lines:",
@@ -32,15 +28,31 @@ _WEIGHT_COMMENTS = (
 
 
 def best_first(psms: pl.LazyFrame) -> pl.DataFrame:
-    table = psms.select(_KEPT).collect().rechunk()
+    table = psms.select(*_GIVEN, "score", "qvalue", "pep").collect().rechunk()
     by_name = sorting_order(combine(hash_text(table["psm_id"]), hash_text(table["flanked"])))
     return table[by_name[sorting_order(falling_keys(table["score"].to_numpy()[by_name]))]]
 
 
-def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame) -> pl.DataFrame:
-    """Percolator's peptides: each peptidoform's best match, with the q-value of that level."""
-    keys = ["peptidoform", "score", "is_decoy"]
-    best = psms.lazy().drop("qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
+def unscored(sources: Sequence[Source], columns: PsmColumns) -> tuple[pl.DataFrame, bool]:
+    """One match of each spectrum, none of which passes, and whether the input names its runs."""
+    tables, names_runs = [pl.DataFrame(schema=_GIVEN)], False
+    for layout, batch in read(map(Span, sources), columns, verbatim=True):
+        if batch.frame.height:
+            matches = canonical_psms(batch, layout, columns, Mends()).matches
+            tables.append(matches.with_columns(as_lists(matches["proteins"])))
+            names_runs |= "run" in layout.roles
+    table = pl.concat(tables, how="diagonal")
+    if table.height:
+        spectrum = [name for name in ("scan_key", "exp_mass") if name in table]
+        table = table.unique(spectrum, keep="first", maintain_order=True)
+    return table.select(*_GIVEN, score=0.0, qvalue=1.0, pep=1.0), names_runs
+
+
+def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame | None) -> pl.DataFrame:
+    """Percolator's peptides: each peptidoform's best match, with that level's q-value if any."""
+    best, keys = psms.lazy(), ["peptidoform", "score", "is_decoy"]
+    if peptidoforms is not None:
+        best = best.drop("qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
     return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
 
 

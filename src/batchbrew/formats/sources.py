@@ -90,7 +90,7 @@ def named(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source
 def require_unchanged(sources: Iterable[Source]) -> None:
     for source in sources:
         try:
-            is_same = Source.at(source.path) == replace(source, name="", sheet=None)
+            is_same = Source.at(source.path) == replace(source, name="")
         except InputError:
             is_same = False
         require(

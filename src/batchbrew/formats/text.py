@@ -13,6 +13,7 @@ from batchbrew.formats.batch import Header, plain_name
 from batchbrew.formats.cells import mostly_numbers
 from batchbrew.formats.sources import Source, Span
 from batchbrew.formats.streams import MAX_LINE_BYTES, open_text, read_line
+from batchbrew.formats.workbooks import with_sheet
 
 MAX_COLUMNS = 20_000
 _MAX_TITLE_LINES = 50
@@ -129,7 +130,7 @@ def describe(dialect: Dialect, block: Block) -> Header:
 
 def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple[Dialect, Block]]:
     """A line belongs to the span in which it starts."""
-    source = span.source
+    source = with_sheet(span.source, known)
     with open_text(source) as stream:
         length = 0 if source.compressed else stream.seek(0, io.SEEK_END)
         stream.seek(0)

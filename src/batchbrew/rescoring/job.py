@@ -18,6 +18,7 @@ from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
 from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.pairing import read_pairs
+from batchbrew.rescoring.repeats import refuse_repeats
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.runs import RunCounts, run_notes, run_table
 from batchbrew.rescoring.scoring import score_partition
@@ -101,6 +102,7 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
     whole_runs = partitions.whole_runs
     if request.cohort is not None:
         stored, are_whole = request.cohort.winners(engine, **shared)
+        refuse_repeats(engine, stored, scored, data.runs)
         scored, whole_runs = stored + scored, whole_runs and are_whole
 
     tables = Tables(engine, request.settings, data.runs, has_groups="group" in data.roles)

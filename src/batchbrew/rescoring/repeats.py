@@ -1,0 +1,44 @@
+"""A new run that repeats a stored one, from a file that was converted or edited on the way."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Piece, Store
+from batchbrew.errors import InputError
+from batchbrew.rescoring.scoring import Scored
+
+_BEST = 20
+_SHARED = 10
+_SAME_MATCH = ("spectrum_id", "peptidoform", "score")
+
+
+def refuse_repeats(
+    engine: Engine, stored: Sequence[Scored], new: Sequence[Scored], runs: pl.DataFrame
+) -> None:
+    """One model scores both, so a copy has the same best matches with the very same scores."""
+    found = engine.map("Comparing runs", _best_matches, [part.winners for part in (*stored, *new)])
+    old, added = (
+        _best(pl.concat(part).lazy()).join(runs.lazy().select("run_key", "run"), on="run_key")
+        for part in (found[: len(stored)], found[len(stored) :])
+    )
+    shared = added.join(old, on=_SAME_MATCH).group_by("run", "run_right").len()
+    repeats = shared.filter(pl.col("len") >= _SHARED).sort("run", "run_right").collect()
+    if repeats.height:
+        run, original, _ = repeats.row(0)
+        raise InputError(
+            f"Run {run!r} repeats the matches of {original!r}, which is in the cohort. Leave its "
+            "file out or, if that is a corrected version, rescore the cohort whole."
+        )
+
+
+def _best_matches(winners: Piece, store: Store) -> pl.DataFrame:
+    return _best(winners.scan().select("run_key", *_SAME_MATCH)).collect()
+
+
+def _best(winners: pl.LazyFrame) -> pl.LazyFrame:
+    score = pl.col("score")
+    leading = winners.filter(score >= score.top_k(_BEST).min().over("run_key"))
+    in_order = leading.sort("score", "spectrum_id", "peptidoform", descending=True)
+    return in_order.group_by("run_key").head(_BEST)
