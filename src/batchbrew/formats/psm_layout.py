@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from batchbrew.errors import require
-from batchbrew.formats import pin, search_engines
+from batchbrew.formats import engines, pin
 from batchbrew.formats.batch import NUMBER_OR_TEXT, Dtypes, Header, plain_name
 from batchbrew.formats.evidence import is_charge_indicator, is_evidence, is_probability, is_verdict
 from batchbrew.formats.exports import Export
@@ -86,7 +86,7 @@ class PsmColumns:
     @property
     def known(self) -> frozenset[str]:
         usual = (name for names in _ALIASES.values() for name in names)
-        return frozenset(map(plain_name, (*usual, *self.named.values(), *search_engines.SIGNS)))
+        return frozenset(map(plain_name, (*usual, *self.named.values())))
 
     def names(self, role: str) -> bool:
         """Whether the caller chose this role's column. The keywords' defaults choose none."""
@@ -96,7 +96,7 @@ class PsmColumns:
         is_frame = header.kind == "frame"
         # A frame made for batchbrew may have kept the columns of the tool that it came from.
         is_ours = is_frame and {self.named.get(r, r) for r in _OWN_NAMES} <= set(header.columns)
-        export = None if is_ours else search_engines.recognise(header)
+        export = None if is_ours else engines.recognise(header)
         header = export.header(header) if export else replace(header, kind="table")
         is_pin = export is None and pin.is_pin(header.columns)
         roles = self._roles(header, is_pin)

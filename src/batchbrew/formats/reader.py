@@ -13,6 +13,7 @@ from batchbrew.formats import parquet, text, xml
 from batchbrew.formats.batch import Batch, Header, Layout
 from batchbrew.formats.cells import typed
 from batchbrew.formats.delimited import parse_blocks
+from batchbrew.formats.engines import openms
 from batchbrew.formats.frames import Frame, collected, frame_batch, frame_header, to_polars
 from batchbrew.formats.sources import Span
 
@@ -43,6 +44,9 @@ class FrameSpan:
 def whole_frame(frame: Frame, columns: Columns[L]) -> tuple[L, FrameSpan]:
     """The columns that a job wants of a caller's frame."""
     header = frame_header(frame := collected(frame))
+    if openms.recognise(header):
+        frame = openms.with_score_columns(to_polars(frame, header.columns).lazy()).collect()
+        header = frame_header(frame)
     layout = columns.resolve(header)
     return layout, FrameSpan(header, to_polars(frame, layout.dtypes), 0)
 
@@ -110,7 +114,7 @@ def _read_parquet(
     def batches() -> Iterator[tuple[str, Batch]]:
         for span in spans:
             with parquet.reading(span.source):
-                table = parquet.scan(span.source.path)
+                table = openms.with_score_columns(parquet.scan(span.source.path))
                 schema = str(table.collect_schema())
                 if schema not in layouts:
                     layouts[schema] = columns.resolve(parquet.describe(span.source, table))
