@@ -88,6 +88,16 @@ def test_text_files_are_recognised_by_the_named_columns_too(cohort, tmp_path):
     assert bb.rescore(tmp_path, spectrum_id_col="event").summary["n_matches"] == table.height
 
 
+def test_a_compressed_copy_beside_its_original_counts_once(pins, tmp_path):
+    place(pins[0], tmp_path / "a.pin")
+    place(pins[0], tmp_path / "a.pin.gz", gzip.compress)
+    place(pins[1], tmp_path / "b.pin")
+    place(pins[2], tmp_path / "b.pin.gz", gzip.compress)
+    result = bb.rescore(tmp_path / "*.pin*")
+    assert runs(result) == ["a", "b.pin", "b.pin.gz"]
+    assert "a.pin.gz" in result.summary["notes"][0]
+
+
 def test_links_that_loop_or_dangle(pins, tmp_path):
     place(pins[0], tmp_path / "a.pin")
     (tmp_path / "again").symlink_to(tmp_path)

@@ -3,6 +3,8 @@
 import os
 import struct
 import zlib
+from collections.abc import Sequence
+from pathlib import Path
 from typing import IO, TypedDict
 
 from batchbrew.formats.file_names import compression
@@ -31,6 +33,19 @@ def fingerprint(source: Source) -> Fingerprint:
                 stream.seek(-_GZIP_TRAILER.size, os.SEEK_END)
                 checksums.append(_spelled(*_GZIP_TRAILER.unpack(stream.read())))
     return {"stamp": source.stamp, "checksums": checksums}
+
+
+def packed_twins(sources: Sequence[Source]) -> list[Source]:
+    """The files that only repeat the one beside them in compressed form, as `gzip -k` leaves."""
+    firsts: dict[Path, Source] = {}
+    twins = []
+    for source in sorted(sources, key=lambda source: source.compressed):
+        first = firsts.setdefault(
+            source.path.with_suffix("") if source.compressed else source.path, source
+        )
+        if first is not source and checksum(first, unpack=True) == checksum(source, unpack=True):
+            twins.append(source)
+    return twins
 
 
 def checksum(source: Source, unpack: bool) -> str:

@@ -77,10 +77,10 @@ def find_sources(
     require(found, "No input was given.")
     if left := sorted({_plain(file) for file in walk.passed_over} - paths, key=str):
         note(f"Not read: {_shortly(left)}. To read such a file, name it as an input.")
-    return named(list(found.values()))
+    return with_names(list(found.values()))
 
 
-def named(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source]:
+def with_names(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source]:
     """In the order of their names, of which none is `taken`."""
     names = _distinct_names([source.path for source in sources], taken)
     renamed = (replace(s, name=name) for s, name in zip(sources, names, strict=True))

@@ -9,12 +9,13 @@ from typing import Any, Unpack
 from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
+from batchbrew.formats.fingerprints import packed_twins
 from batchbrew.formats.frames import Frame, collected, is_frame
 from batchbrew.formats.output import OutputFolder
 from batchbrew.formats.paths import PathLike, as_path, resolved
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import whole_frame
-from batchbrew.formats.sources import Source, find_sources
+from batchbrew.formats.sources import Source, find_sources, with_names
 from batchbrew.formats.text_results import is_search_result
 from batchbrew.rescoring.job import OUTPUTS, Outcome, run
 from batchbrew.rescoring.membership import fingerprints
@@ -220,6 +221,10 @@ def _files_to_read(request: Request, given: Matches) -> tuple[list[Source], list
     notes: list[str] = []
     takes_text = partial(is_search_result, named=request.columns.named)
     sources = find_sources(given, takes_text=takes_text, note=notes.append)
+    if twins := packed_twins(sources):
+        names = listing(source.path.name for source in twins)
+        notes.append(f"Skipped, because they are compressed copies of other inputs: {names}.")
+        sources = with_names(list(set(sources) - set(twins)))
     if request.cohort is not None:
         new, old = request.cohort.members.split(sources)
         sources = request.cohort.named(new)

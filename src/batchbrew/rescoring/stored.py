@@ -17,7 +17,7 @@ from batchbrew.formats import documents, file_names, output, parquet
 from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import IDENTIFIERS
-from batchbrew.formats.sources import Source, find_sources, named
+from batchbrew.formats.sources import Source, find_sources, with_names
 from batchbrew.rescoring.membership import Members
 from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.rollup import Level
@@ -69,7 +69,7 @@ class StoredCohort:
     def named(self, new: Sequence[Source]) -> list[Source]:
         """New files, named so that no stored name changes."""
         stored = [*self.summary["inputs"], *self.runs["run"]]
-        sources = named(new, {*stored, *map(file_names.stem, stored)})
+        sources = with_names(new, {*stored, *map(file_names.stem, stored)})
         pattern = self.summary["columns"]["pair_pattern"]
         return [_with_ending_for(pattern, source) for source in sources] if pattern else sources
 
