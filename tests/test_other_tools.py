@@ -156,7 +156,7 @@ def test_pepxml_modifications_proteins_and_labels(tmp_path):
         (PEPXML.format('<!DOCTYPE x [<!ENTITY e SYSTEM "other.txt">]>'), "entities"),
         (PEPXML.format("")[:-30], "cut off"),
         (PEPXML.format("").replace(' peptide="CAK"', ""), "line 6.*peptide"),
-        ("<html/>", "neither pepXML nor mzIdentML"),
+        ("<notes/>", "neither pepXML nor mzIdentML"),
     ],
 )
 def test_bad_xml_is_refused(content, message, tmp_path):

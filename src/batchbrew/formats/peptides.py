@@ -1,4 +1,4 @@
-"""Peptide and protein notation as search engines write it.
+"""Peptide notation as search engines write it.
 
 A regex costs 50 ns a row, so rows are screened as bytes and only the odd ones meet one.
 """

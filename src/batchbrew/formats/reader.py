@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 
 import polars as pl
 
-from batchbrew.formats import parquet, text, xml
+from batchbrew.formats import parquet, search_results, text
 from batchbrew.formats.batch import Batch, Header, Layout
 from batchbrew.formats.cells import typed
 from batchbrew.formats.delimited import parse_blocks
@@ -67,8 +67,8 @@ def read(
 def _reader(span: Span | FrameSpan) -> Callable[..., Iterator]:
     if isinstance(span, FrameSpan):
         return _read_frames
-    if span.source.extension in xml.EXTENSIONS:
-        return _read_xml
+    if search_results.collector(span.source):
+        return _read_matches
     return _read_parquet if span.source.extension == "parquet" else _read_text
 
 
@@ -80,10 +80,12 @@ def _read_frames(
         yield layout, typed(frame_batch(span.frame, span.first_row), layout.dtypes)
 
 
-def _read_xml(spans: Iterable[Span], columns: Columns[L], size: int) -> Iterator[tuple[L, Batch]]:
+def _read_matches(
+    spans: Iterable[Span], columns: Columns[L], size: int
+) -> Iterator[tuple[L, Batch]]:
     for source in (span.source for span in spans if not span.part):
         layout = None
-        for header, batch in xml.read_matches(source):
+        for header, batch in search_results.read_matches(source):
             layout = layout or columns.resolve(header)
             yield layout, typed(batch, layout.dtypes)
 

@@ -1,71 +1,48 @@
-"""Streams the matches of an XML file, keeping no tree and resolving no entity."""
+"""Streams the matches of pepXML and mzIdentML, keeping no tree and resolving no entity."""
 
-from collections.abc import Iterator
-from functools import partial
+import re
 from xml.parsers import expat
 
-import polars as pl
-
 from batchbrew.errors import InputError
-from batchbrew.formats.batch import ROW, Batch, Header, Origin
-from batchbrew.formats.cells import mostly_numbers
+from batchbrew.formats.matches import Matches, Unusable
 from batchbrew.formats.mzid import MzIdentML
 from batchbrew.formats.pepxml import PepXml
 from batchbrew.formats.sources import Source
 from batchbrew.formats.streams import open_bytes
 
-EXTENSIONS = ("pepxml", "pep.xml", "mzid", "xml")
-_READERS = {"msms_pipeline_analysis": PepXml, "MzIdentML": MzIdentML}
-_OWN = (
-    "run",
-    "spectrum_id",
-    "psm_id",
-    "peptidoform",
-    "proteins",
-    "is_decoy",
-    "rank",
-    "charge",
-    "observed_mass",
-    "calculated_mass",
-)
-_BATCH_ROWS = 20_000
+READERS: dict[str, type[PepXml | MzIdentML]] = {
+    "msms_pipeline_analysis": PepXml,
+    "MzIdentML": MzIdentML,
+    "mzIdentML": MzIdentML,  # version 1.0
+}
+_ROOT = re.compile(r"\s*(?:(?:<\?.*?\?>|<!--.*?-->)\s*)*+<(?:[\w.-]+:)?([\w.-]+)", re.DOTALL)
 
 
-def read_matches(source: Source) -> Iterator[tuple[Header, Batch]]:
-    """Batches of text: our own columns, prefixed `xml:`, and the scores of the first matches."""
-    header, done = None, 0
-    for rows in _rows(source):
-        if header is None:
-            names = list(
-                dict.fromkeys(name for row in rows for name in row if not name.startswith("xml:"))
-            )
-            numeric = [
-                name for name in names if mostly_numbers(row.get(name) for row in rows[:200])
-            ]
-            header = Header(
-                str(source.path), (*(f"xml:{name}" for name in _OWN), *names), tuple(numeric)
-            )
-        frame = pl.from_dicts(rows, dict.fromkeys(header.columns, pl.String))
-        origin = Origin(source.name, len(rows), partial(_locate, source, done))
-        done += len(rows)
-        yield header, Batch(frame.with_row_index(ROW), [origin])
+def root_of(head: str) -> str | None:
+    """The first element's name. None behind a document type, which could point to other files."""
+    return found[1] if (found := _ROOT.match(head)) else None
 
 
-def _locate(source: Source, first: int, row: int) -> str:
-    return f"{source.path}, match {first + row + 1}"
-
-
-def _rows(source: Source) -> Iterator[list[dict[str, str]]]:
+def collect(source: Source, matches: Matches) -> None:
     parser = expat.ParserCreate()
     parser.buffer_text = True
-    rows: list[dict[str, str]] = []
 
-    def choose_reader(root: str, _attributes: dict[str, str]) -> None:
-        if root not in _READERS:
+    def choose_reader(root: str, attributes: dict[str, str]) -> None:
+        if _local(root) not in READERS:
             raise InputError(
-                f"{source.path} is neither pepXML nor mzIdentML: it starts with <{root[:40]}>."
+                f"{source.path} is neither pepXML nor mzIdentML: it starts with <{root[:40]}>. "
+                "Give the result file of a search engine."
             )
-        _READERS[root](parser, rows)
+        reader = READERS[_local(root)](parser, matches)
+        has_prefixes = ":" in root or any(
+            name.startswith("xmlns:") and re.search("mzIdentML|pepXML", value)
+            for name, value in attributes.items()
+        )
+        if has_prefixes:
+            parser.StartElementHandler = lambda tag, given: reader.start(_local(tag), given)
+            parser.EndElementHandler = lambda tag: reader.end(_local(tag))
+        else:
+            parser.StartElementHandler, parser.EndElementHandler = reader.start, reader.end
 
     def refuse_entity(*_declaration: object) -> None:
         raise InputError(
@@ -82,13 +59,17 @@ def _rows(source: Source) -> Iterator[list[dict[str, str]]]:
                 raise InputError(f"{source.path} is cut off or damaged: {error}.") from None
             except InputError:
                 raise
+            except Unusable as error:
+                raise InputError(f"{source.path} {error}") from None
             except (KeyError, ValueError, IndexError) as error:
                 where = f"{source.path}, line {parser.CurrentLineNumber}"
                 raise InputError(
-                    f"{where}: an attribute or reference is missing or wrong ({error})."
+                    f"{where}: an attribute or reference is missing or wrong ({error}). "
+                    "Write the file again."
                 ) from None
-            if rows and (len(rows) >= _BATCH_ROWS or not data):
-                yield rows.copy()
-                rows.clear()
             if not data:
                 return
+
+
+def _local(tag: str) -> str:
+    return tag.rpartition(":")[2]

@@ -13,6 +13,7 @@ from batchbrew.engine.partitions import Partitions, partition
 from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import MissingLabelsError, listing, require
 from batchbrew.formats.evidence import is_charge_indicator
+from batchbrew.formats.other_kinds import named_on_failure
 from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
 from batchbrew.formats.psms import Mends, feature_column
 from batchbrew.formats.reader import FrameSpan
@@ -65,7 +66,8 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     where = listing(paths.values(), 3) or "The table"
     mends = Mends()
     while True:
-        parsed, counts = _read(engine, tasks, columns, mends, where)
+        with named_on_failure(names.values()):
+            parsed, counts = _read(engine, tasks, columns, mends, where)
         pieces = [chunk.piece for chunk in parsed.chunks]
         if (mended := mend_reading(parsed, counts, columns, mends)) == mends:
             partitions, runs, surveyed = _gather_spectra(engine, parsed, counts, columns)

@@ -21,7 +21,8 @@ def recognise(header: Header) -> Export | None:
         "rank": col("xml:rank"),
         "length": length(col("xml:peptidoform")),
         **charges(col("xml:charge")),
-        **masses(col("xml:observed_mass"), col("xml:calculated_mass")),
+        **masses(col("xml:stated_mass"), col("xml:calculated_mass")),
+        "ExpMass": col("xml:observed_mass"),
     }
     scores = match_scores(name for name in header.columns if not name.startswith("xml:"))
     return Export(text, numbers, scores)
