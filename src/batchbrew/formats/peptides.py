@@ -43,10 +43,8 @@ _REWRITES = (
         "${1}${2}${3}",
     ),
     # Marks at one end. A lone n is a modified residue only beside others in lower case.
-    (rf"^(?:[n.]?{_MARK}+[?-]?)+|[c.-]{_MARK}+$|{_MARK}", ""),
+    (rf"^(?:[n.]?{_MARK}+[?-]?)+|[c.-]{_MARK}+([1-9]?)$|{_MARK}", "${1}"),
     (r"^n([A-Z]+)$", "${1}"),
-    # MSFragger appends the charge. Shorter words, and PEPTIDE1, are numbered keys.
-    (r"^(PEPTIDE[0-9])$|^([AC-IK-NP-TVWY]{7,})c?[1-9]$", "${1}${2}"),
 )
 _PEPTIDE_AMONG_PROTEINS = rf"(?:^|\t)(?:[A-Z_-]\.\S+\.[A-Z_-]|(?:[A-Z](?:{_GROUP})?){{5,}})\t"
 _PLAINLY_A_KEY = r"^[^A-Z]*$|^[A-Za-z0-9]+[0-9_][A-Za-z0-9_]+$"
@@ -92,13 +90,13 @@ def without_modifications(peptidoforms: pl.Series) -> tuple[np.ndarray, pl.Serie
     bare = written.str.replace_all(_USUAL_MODIFICATION, "")
     if (is_enclosed := bare.str.starts_with("_") & bare.str.ends_with("_")).any():
         bare = bare.str.slice(1).str.head(-1).zip_with(is_enclosed, bare)
-    is_parsed = _is_plain(bare)
-    if is_parsed.all():
+    if (is_parsed := _is_plain(bare)).all():
         return rows, bare
+    is_parsed = _is_plain(bare := _without_charge(bare))
     odd = np.flatnonzero(~is_parsed)
     odd = odd[~written.gather(odd).str.contains(_PLAINLY_A_KEY).to_numpy()]
     if len(odd):
-        residues = _residues(written.gather(odd))
+        residues = _without_charge(_residues(written.gather(odd)))
         bare, is_parsed[odd] = bare.scatter(odd, residues), _is_plain(residues)
     return rows[is_parsed], bare.filter(is_parsed)
 
@@ -123,6 +121,13 @@ def _is_plain(texts: pl.Series) -> np.ndarray:
     if not lengths.all():
         return texts.str.contains("^[A-Z]+$").to_numpy(writable=True)
     return np.maximum.reduceat(data - ord("A"), starts) <= ord("Z") - ord("A")
+
+
+def _without_charge(texts: pl.Series) -> pl.Series:
+    """MSFragger appends the charge. Shorter words, and PEPTIDE1, are numbered keys."""
+    shorter = texts.str.head(-1)
+    has_charge = texts.str.contains("^[AC-IK-NP-TVWY]{7,}[1-9]$") & (shorter != "PEPTIDE")
+    return shorter.zip_with(has_charge, texts)
 
 
 def _residues(written: pl.Series) -> pl.Series:
