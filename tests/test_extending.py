@@ -94,8 +94,10 @@ def test_two_extensions_at_once_lose_no_run(in_place, out, pins, tmp_path, monke
     assert ("Another job" if in_place else "changed while") in loser.stderr
 
 
-def test_a_result_without_fingerprints_extends(pin, out, pins):
+def test_a_result_without_fingerprints_extends(pin, out, pins, tmp_path):
     without_fingerprints(out)
+    (tmp_path / "b.pin.gz").write_bytes(gzip.compress(pin.read_bytes()))
+    assert bb.rescore(tmp_path / "b.pin.gz", extend=out).summary["n_runs"] == 1
     assert bb.rescore([pin, pins[1]], extend=out, out=out).summary["n_runs"] == 2
     assert bb.rescore([pin, *pins[1:3]], extend=out, out=out).summary["n_runs"] == 3
 
@@ -135,7 +137,9 @@ def test_options_for_training_are_refused_beside_a_saved_model(saved, out, pins,
 
 
 @pytest.mark.parametrize("change", ["converted", "edited", "no fingerprints"])
-def test_a_stored_run_in_another_file_is_refused(change, cohort, pin, out, pins, tmp_path):
+@pytest.mark.parametrize("per_run", [False, True])
+def test_a_stored_run_in_another_file_is_refused(per_run, change, cohort, pin, pins, tmp_path):
+    bb.rescore([pin, pins[2]], per_run=per_run, out=(out := tmp_path / "out"))
     copy = tmp_path / ("b.parquet" if change == "converted" else "b.pin.gz")
     if change == "converted":
         cohort.run(0).drop("run", "is_correct").write_parquet(copy)

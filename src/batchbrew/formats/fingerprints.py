@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO, NamedTuple, TypedDict
 
 from batchbrew.formats.file_names import compression
 from batchbrew.formats.paths import is_local
@@ -14,6 +14,15 @@ from batchbrew.formats.streams import open_bytes
 
 _BLOCK_BYTES = 1 << 18
 _GZIP_TRAILER = struct.Struct("<II")
+
+
+class Checksum(NamedTuple):
+    crc: int
+    length: int
+
+    def __str__(self) -> str:
+        """CRC-32 and the length's low 32 bits, which is what gzip keeps of its content."""
+        return f"{self.crc:08x}{self.length % 2**32:08x}"
 
 
 class Fingerprint(TypedDict):
@@ -31,8 +40,8 @@ def fingerprint(source: Source) -> Fingerprint:
             checksums.append(_checksum(stream))
             if compression(source.path.name) == ".gz" and source.size > _GZIP_TRAILER.size:
                 stream.seek(-_GZIP_TRAILER.size, os.SEEK_END)
-                checksums.append(_spelled(*_GZIP_TRAILER.unpack(stream.read())))
-    return {"stamp": source.stamp, "checksums": checksums}
+                checksums.append(Checksum(*_GZIP_TRAILER.unpack(stream.read())))
+    return {"stamp": source.stamp, "checksums": list(map(str, checksums))}
 
 
 def packed_twins(sources: Sequence[Source]) -> list[Source]:
@@ -48,18 +57,13 @@ def packed_twins(sources: Sequence[Source]) -> list[Source]:
     return twins
 
 
-def checksum(source: Source, unpack: bool) -> str:
+def checksum(source: Source, unpack: bool) -> Checksum:
     with open_bytes(source, unpack) as stream:
         return _checksum(stream)
 
 
-def _checksum(stream: IO[bytes]) -> str:
+def _checksum(stream: IO[bytes]) -> Checksum:
     crc = length = 0
     while block := stream.read(_BLOCK_BYTES):
         crc, length = zlib.crc32(block, crc), length + len(block)
-    return _spelled(crc, length)
-
-
-def _spelled(crc: int, length: int) -> str:
-    """CRC-32 and the length's low 32 bits, which is what gzip keeps of its content."""
-    return f"{crc:08x}{length % 2**32:08x}"
+    return Checksum(crc, length)

@@ -102,7 +102,7 @@ def _score_and_count(engine: Engine, data: Input, request: Request) -> tuple[Tab
     whole_runs = partitions.whole_runs
     if request.cohort is not None:
         stored, are_whole = request.cohort.winners(engine, **shared)
-        refuse_repeats(engine, stored, scored, data.runs)
+        refuse_repeats(engine, stored, scored, data.runs, bool(request.cohort.model.runs))
         scored, whole_runs = stored + scored, whole_runs and are_whole
 
     tables = Tables(engine, request.settings, data.runs, has_groups="group" in data.roles)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store
 from batchbrew.engine.tasks import task_bytes
 from batchbrew.errors import InputError, require
-from batchbrew.formats.fingerprints import Fingerprint, checksum, fingerprint
+from batchbrew.formats.fingerprints import Checksum, Fingerprint, checksum, fingerprint
 from batchbrew.formats.paths import as_path, is_local
 from batchbrew.formats.reader import bundles
 from batchbrew.formats.sources import Source
@@ -46,17 +47,41 @@ class Members:
     def split(self, sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
         """The new files, and the others. One that has been edited is refused."""
         names = {entry["path"]: name for name, entry in self.inputs.items()}
-        held = {c for stored in self.fingerprints.values() for c in stored["checksums"]}
         new, old = [], []
         for source in sources:
             if (name := names.get(str(source.path))) is not None:
                 self._require_same(source, name)
                 old.append(source)
-            elif held and is_local(source.path) and not held.isdisjoint(_checksums(source)):
+            elif is_local(source.path) and any(map(self._holds, _checksums(source))):
                 old.append(source)
             else:
                 new.append(source)
         return new, old
+
+    def _holds(self, wanted: Checksum) -> bool:
+        """A file without a checksum is read for one, if it is of that size and still in place."""
+        if str(wanted) in self._held:
+            return True
+        for name in self._unchecked.get(wanted.length, ()):
+            with suppress(InputError):
+                original = Source.at(as_path(self.inputs[name]["path"]))
+                is_intact = original.stamp == self.fingerprints[name]["stamp"]
+                if is_intact and checksum(original, unpack=False) == wanted:
+                    return True
+        return False
+
+    @cached_property
+    def _held(self) -> set[str]:
+        return {c for stored in self.fingerprints.values() for c in stored["checksums"]}
+
+    @cached_property
+    def _unchecked(self) -> dict[int, list[str]]:
+        """By size."""
+        names: dict[int, list[str]] = {}
+        for name, entry in self.inputs.items():
+            if not self.fingerprints[name]["checksums"]:
+                names.setdefault(entry["size"], []).append(name)
+        return names
 
     def _require_same(self, source: Source, name: str) -> None:
         stored = self.fingerprints[name]
@@ -68,12 +93,12 @@ class Members:
             "it. Leave it out if its rows are the same, or else rescore the cohort whole.",
         )
         require(
-            not set(stored["checksums"]).isdisjoint(_checksums(source)),
+            not set(stored["checksums"]).isdisjoint(map(str, _checksums(source))),
             f"{source.path} has changed since it joined the cohort. Rescore the cohort whole.",
         )
 
 
-def _checksums(source: Source) -> Iterator[str]:
+def _checksums(source: Source) -> Iterator[Checksum]:
     yield checksum(source, unpack=False)
     if source.compressed:
         yield checksum(source, unpack=True)

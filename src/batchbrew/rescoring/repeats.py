@@ -10,20 +10,27 @@ from batchbrew.errors import InputError
 from batchbrew.rescoring.scoring import Scored
 
 _BEST = 20
-_SHARED = 10
-_SAME_MATCH = ("spectrum_id", "peptidoform", "score")
+_SHARED = 8
 
 
 def refuse_repeats(
-    engine: Engine, stored: Sequence[Scored], new: Sequence[Scored], runs: pl.DataFrame
+    engine: Engine,
+    stored: Sequence[Scored],
+    new: Sequence[Scored],
+    runs: pl.DataFrame,
+    per_run: bool,
 ) -> None:
-    """One model scores both, so a copy has the same best matches with the very same scores."""
+    """A copy has the same best matches, with the very same scores.
+
+    With a model `per_run` it gets other scores, so equal numbers of matches stand in for those.
+    """
+    same = ["spectrum_id", "peptidoform", *(("n_matches", "n_decoys") if per_run else ("score",))]
     found = engine.map("Comparing runs", _best_matches, [part.winners for part in (*stored, *new)])
     old, added = (
-        _best(pl.concat(part).lazy()).join(runs.lazy().select("run_key", "run"), on="run_key")
+        _best(pl.concat(part).lazy()).join(runs.lazy(), on="run_key")
         for part in (found[: len(stored)], found[len(stored) :])
     )
-    shared = added.join(old, on=_SAME_MATCH).group_by("run", "run_right").len()
+    shared = added.join(old, on=same).group_by("run", "run_right").len()
     repeats = shared.filter(pl.col("len") >= _SHARED).sort("run", "run_right").collect()
     if repeats.height:
         run, original, _ = repeats.row(0)
@@ -34,7 +41,7 @@ def refuse_repeats(
 
 
 def _best_matches(winners: Piece, store: Store) -> pl.DataFrame:
-    return _best(winners.scan().select("run_key", *_SAME_MATCH)).collect()
+    return _best(winners.scan().select("run_key", "spectrum_id", "peptidoform", "score")).collect()
 
 
 def _best(winners: pl.LazyFrame) -> pl.LazyFrame:
