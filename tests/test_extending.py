@@ -28,7 +28,8 @@ def out(pin, tmp_path):
 
 def without_fingerprints(out):
     summary = json.loads((out / "summary.json").read_text())
-    del summary["fingerprints"], summary["checksum"]
+    for name in ("fingerprints", "checksum", "n_rows", "n_spectra", "n_relabelled"):
+        del summary[name]
     (out / "summary.json").write_text(json.dumps(summary))
 
 
@@ -97,7 +98,9 @@ def test_two_extensions_at_once_lose_no_run(in_place, out, pins, tmp_path, monke
 def test_a_result_without_fingerprints_extends(pin, out, pins, tmp_path):
     without_fingerprints(out)
     (tmp_path / "b.pin.gz").write_bytes(gzip.compress(pin.read_bytes()))
-    assert bb.rescore(tmp_path / "b.pin.gz", extend=out).summary["n_runs"] == 1
+    assert (
+        "in 1 run." in cli("rescore", tmp_path / "b.pin.gz", "--extend", out, "--out", out).stdout
+    )
     assert bb.rescore([pin, pins[1]], extend=out, out=out).summary["n_runs"] == 2
     assert bb.rescore([pin, *pins[1:3]], extend=out, out=out).summary["n_runs"] == 3
 

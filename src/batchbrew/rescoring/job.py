@@ -76,12 +76,10 @@ def _joined(data: Input, cohort: StoredCohort) -> Input:
         "Either the cohort or the new runs have no protein column. Give both one, or neither.",
     )
     stored = cohort.summary
-    # Results of the first release did not count these.
-    totals = {"n_rows": stored["n_matches"], "n_spectra": cohort.n_psms, "n_relabelled": 0} | stored
     return replace(
         data,
         runs=cohort.joined_runs(data.runs),
-        totals={name: count + totals[name] for name, count in data.totals.items()},
+        totals={name: count + stored[name] for name, count in data.totals.items()},
         inputs=stored["inputs"] | data.inputs,
     )
 

@@ -51,16 +51,15 @@ class StoredCohort:
         )
         runs = parquet.scan(files["runs"][0]).select("run", "n_matches", "n_decoys").collect()
         runs = runs.insert_column(0, pl.Series("run_key", hash_text(runs["run"])))
+        if "n_rows" not in summary:  # results of the first release did not count these
+            n_psms = pl.concat(map(parquet.scan, files["psms"])).select(pl.len()).collect().item()
+            summary |= {"n_rows": summary["n_matches"], "n_spectra": n_psms, "n_relabelled": 0}
         parts, members = find_sources(files["psms"]), Members.of(summary, written)
         return cls(summary, Model.load(folder), runs, parts, written, members)
 
     @property
     def folder(self) -> Path:
         return self.written.path.parent
-
-    @property
-    def n_psms(self) -> int:
-        return sum(parquet.scan(part.path).select(pl.len()).collect().item() for part in self.parts)
 
     @property
     def n_bytes(self) -> int:
