@@ -18,7 +18,7 @@ from batchbrew.formats.batch import ROW, Batch, Header, Origin
 from batchbrew.formats.sources import Source
 
 PROTON = 1.00727646688
-_NEUTRON = 1.003355
+NEUTRON = 1.003355
 _OWN = (
     *("xml:run", "xml:spectrum_id", "xml:psm_id", "xml:peptidoform", "xml:proteins"),
     *("xml:is_decoy", "xml:rank", "xml:charge", "xml:observed_mass", "xml:calculated_mass"),
@@ -157,7 +157,7 @@ def accession(header: str) -> str:
 def _is_one_precursor(first: float, second: float) -> bool:
     """Engines round a precursor's mass, and correct it by an isotope, each in its own way."""
     gap = abs(first - second)
-    return gap < 3.5 and abs(gap - round(gap) * _NEUTRON) < _ROUNDING
+    return gap < 3.5 and abs(gap - round(gap) * NEUTRON) < _ROUNDING
 
 
 def _run_names(runs: Sequence[Run]) -> list[str | None]:

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from batchbrew.formats.matches import NEUTRON, PROTON
 from batchbrew.formats.peptides import MODIFICATION
 
-_NEUTRON = 1.003355
-_PROTON = 1.007276467
 _ROLLED_UP = re.compile(r"(protein|peptid\w+)_score", re.IGNORECASE)
 
 
@@ -26,7 +25,7 @@ def length(peptidoform: pl.Expr) -> pl.Expr:
 
 
 def neutral_mass(mz: pl.Expr, charge: pl.Expr) -> pl.Expr:
-    return (mz - _PROTON) * charge
+    return (mz - PROTON) * charge
 
 
 def ppm_errors(ppm: pl.Expr) -> dict[str, pl.Expr]:
@@ -34,8 +33,8 @@ def ppm_errors(ppm: pl.Expr) -> dict[str, pl.Expr]:
 
 
 def mass_errors(observed: pl.Expr, calculated: pl.Expr) -> dict[str, pl.Expr]:
-    isotope = ((observed - calculated) / _NEUTRON).round()
-    ppm = (observed - calculated - isotope * _NEUTRON) / observed * 1e6
+    isotope = ((observed - calculated) / NEUTRON).round()
+    ppm = (observed - calculated - isotope * NEUTRON) / observed * 1e6
     return {"mass": observed, "isotope_error": isotope.abs(), **ppm_errors(ppm)}
 
 
