@@ -69,7 +69,7 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
         with named_on_failure(names.values()):
             parsed, counts = _read(engine, tasks, columns, mends, where)
         pieces = [chunk.piece for chunk in parsed.chunks]
-        if (mended := mend_reading(parsed, counts, columns, mends)) == mends:
+        if (mended := mend_reading(parsed, counts, paths, columns, mends)) == mends:
             partitions, runs, surveyed = _gather_spectra(engine, parsed, counts, columns)
             if (mended := spectra.mend_keys(counts, runs, surveyed, mends)) == mends:
                 break

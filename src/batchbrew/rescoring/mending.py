@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -17,16 +17,20 @@ _STRAY_SHARE = 0.01
 _MOST_SHARED_DECOYS = 1 / 3
 _ENOUGH_DECOYS = 30
 _SEARCH_WORD = re.compile(r"(?i)[._-]?(target|decoy)s?")
+# As batchbrew, Spark, Dask, DuckDB and Polars name them.
+_DATASET_PART = re.compile(r"[/\\](part[.-]\d[^/\\]*|data_\d+|0\d{7})\.parquet$")
 col = pl.col
 
 
-def mend_reading(parsed: Parsed, counts: pl.DataFrame, asked: PsmColumns, mends: Mends) -> Mends:
+def mend_reading(
+    parsed: Parsed, counts: pl.DataFrame, paths: Mapping[str, str], asked: PsmColumns, mends: Mends
+) -> Mends:
     """Labels come first, since pairs of files are known by theirs."""
     if strays := _with_stray_text(parsed):
         return replace(mends, numeric=strays)  # reading again names the line
     if (labelled := _mend_labels(parsed, counts, asked, mends)) != mends:
         return labelled
-    return mends if asked.names("run") else replace(mends, run_names=_distinct_runs(counts))
+    return mends if asked.names("run") else replace(mends, run_names=_distinct_runs(counts, paths))
 
 
 def _with_stray_text(parsed: Parsed) -> tuple[str, ...]:
@@ -66,14 +70,15 @@ def _unusual_tag(parsed: Parsed) -> str | None:
     return infer_decoy_pattern(*(lists.filter(is_decoy=f)["proteins"] for f in (True, False)))
 
 
-def _distinct_runs(counts: pl.DataFrame) -> dict[str, str]:
-    """Two files are one run only if they are the target and the decoy half of a search."""
+def _distinct_runs(counts: pl.DataFrame, paths: Mapping[str, str]) -> dict[str, str]:
+    """Two files are one run only if they are the halves of a search, or parts of a dataset."""
     names = {}
     n_runs = Counter(counts["source"])
     shared = counts.filter(col("given_run").is_duplicated()).sort("given_run", "source")
     for (run,), holders in shared.group_by("given_run", maintain_order=True):
         searches = dict(_searches(holders))
-        if len(set(searches.values())) > 1:
+        datasets = {_DATASET_PART.sub("", paths[source]) for source in searches}
+        if len(set(searches.values())) > 1 and len(datasets) > 1:
             for source, search in searches.items():
                 is_lone = n_runs[source] == 1 and search.rpartition("/")[2] in run
                 names[f"{source}\t{run}"] = search if is_lone else f"{search}/{run}"
