@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from batchbrew.formats.batch import TRUTH_VALUES, Batch, plain_name
@@ -17,10 +18,10 @@ _MARKED_BY_PLUS = ("reverse", "decoy")
 
 @dataclass(frozen=True)
 class Labelled:
-    is_decoy: pl.Series
-    relabelled: pl.Series
+    is_decoy: np.ndarray
+    relabelled: np.ndarray
     """Rows that were labelled decoys, and list a target protein."""
-    untagged: pl.Series
+    untagged: np.ndarray
     """Rows that were labelled decoys, and list no protein with the tag."""
 
 
@@ -44,19 +45,21 @@ def given_labels(batch: Batch, column: str, is_pin: bool, may_be_empty: bool) ->
 
 
 def with_tags(
-    given: pl.Series, proteins: pl.Series, tag: str, stands: pl.Series, is_tagged: pl.Series
+    given: pl.Series, proteins: pl.Series, tag: str, stands: np.ndarray, is_tagged: np.ndarray
 ) -> Labelled:
     """A match is a decoy only if all its proteins are, as its peptide is a real one otherwise.
 
     Where a label `stands` it is kept. Where decoys are known to be `is_tagged`, a list without
     the tag is a target's.
     """
-    rows = given.fill_null(True).arg_true()
-    lists, is_given = proteins.gather(rows), given.gather(rows).is_not_null()
+    rows = np.flatnonzero(given.fill_null(True).to_numpy())
+    lists, is_given = proteins.gather(rows), given.is_not_null().to_numpy()[rows]
     some, every = tagged(lists, tag)
-    untagged = is_given & ~some & (lists != "")
-    relabelled = (
-        (is_given & some & ~every) | (untagged & is_tagged.gather(rows))
-    ) & ~stands.gather(rows)
-    flags = ((is_given & ~relabelled) | every, relabelled, untagged)
-    return Labelled(*(pl.zeros(len(given), pl.Boolean, eager=True).scatter(rows, f) for f in flags))
+    untagged = is_given & ~some & (lists != "").to_numpy()
+    relabelled = ((is_given & some & ~every) | (untagged & is_tagged[rows])) & ~stands[rows]
+    flags = np.zeros((3, len(given)), bool)
+    for whole, part in zip(
+        flags, ((is_given & ~relabelled) | every, relabelled, untagged), strict=True
+    ):
+        whole[rows] = part
+    return Labelled(*flags)

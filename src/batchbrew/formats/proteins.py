@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import polars as pl
 
 from batchbrew.formats.cells import LIST_SEPARATOR
@@ -77,25 +78,22 @@ def as_lists(proteins: pl.Series) -> pl.Series:
     return lists.list.filter(pl.element() != "") if (proteins == "").any() else lists
 
 
-def tagged(lists: pl.Series, tag: str) -> tuple[pl.Series, pl.Series]:
+def tagged(lists: pl.Series, tag: str) -> tuple[np.ndarray, np.ndarray]:
     """Whether any, and whether every, protein of each list has the tag. An empty one has none."""
-    several = lists.str.contains(LIST_SEPARATOR, literal=True).arg_true()
-    has_tag = _has_tag(lists, tag) & (lists != "")
-    if not len(several):
-        return has_tag, has_tag
-    names = lists.gather(several).str.split(LIST_SEPARATOR).to_frame("name").with_row_index()
-    names = names.explode("name")
-    flags = (
-        names.select("index", flag=_has_tag(names["name"], tag))
-        .group_by(pl.col("index").set_sorted(), maintain_order=True)
-        .agg(some=pl.col("flag").any(), every=pl.col("flag").all())
-    )
-    return has_tag.clone().scatter(several, flags["some"]), has_tag.scatter(several, flags["every"])
+    some = _has_tag(lists, tag) & (lists != "").to_numpy()
+    every, several = some.copy(), lists.str.contains(LIST_SEPARATOR, literal=True).arg_true()
+    if len(several):
+        names = lists.gather(several).str.split(LIST_SEPARATOR)
+        lengths, flags = names.list.len().to_numpy(), _has_tag(names.explode(), tag)
+        starts = np.cumsum(lengths, dtype=int) - lengths
+        some[several] = np.logical_or.reduceat(flags, starts)
+        every[several] = np.logical_and.reduceat(flags, starts)
+    return some, every
 
 
-def _has_tag(names: pl.Series, tag: str) -> pl.Series:
+def _has_tag(names: pl.Series, tag: str) -> np.ndarray:
     try:
-        return names.str.contains(tag)
+        return names.str.contains(tag).to_numpy()
     except pl.exceptions.PolarsError:  # look-around, which only Python's engine has
         found = pl.Series(list(filter(re.compile(tag).search, names.unique())), dtype=pl.String)
-        return names.is_in(found.implode())
+        return names.is_in(found.implode()).to_numpy()

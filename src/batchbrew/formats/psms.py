@@ -107,12 +107,12 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         "run_key": (run_keys := hash_repetitive_text(runs)),
         "scan_key": combine(run_keys, hash_text(spectra)),
     }
-    is_peptide_mass = pl.zeros(frame.height, pl.Boolean, eager=True)
+    is_peptide_mass = np.zeros(frame.height, bool)
     if "exp_mass" in roles:
         masses = frame[roles["exp_mass"]].fill_nan(0).fill_null(0)
-        columns["exp_mass"] = masses.set(_is_from(batch, mends.peptide_masses), 0)
+        columns["exp_mass"] = np.where(_is_from(batch, mends.peptide_masses), 0, masses)
         if "calc_mass" in roles:
-            is_peptide_mass = (masses - frame[roles["calc_mass"]]).abs() < _SAME_MASS
+            is_peptide_mass = np.abs((masses - frame[roles["calc_mass"]]).to_numpy()) < _SAME_MASS
     if layout.keeps_rows:
         columns["row"] = frame[ROW]
     if asked.keeps_flanks:
@@ -132,16 +132,16 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         "n_decoys": labelled.is_decoy,
         "n_relabelled": labelled.relabelled,
         "n_untagged": labelled.untagged,
-        "n_unlisted": labelled.is_decoy & (proteins == ""),
+        "n_unlisted": labelled.is_decoy & (proteins == "").to_numpy(),
         "n_peptide_masses": is_peptide_mass,
     }
     return Canonical(pl.DataFrame(columns | features), pl.DataFrame(signs), numbers, texts)
 
 
-def _is_from(batch: Batch, sources: Collection[str]) -> pl.Series:
+def _is_from(batch: Batch, sources: Collection[str]) -> np.ndarray:
     if not sources:
-        return pl.zeros(batch.frame.height, pl.Boolean, eager=True)
-    return batch.source_names().is_in(sources)
+        return np.zeros(batch.frame.height, bool)
+    return batch.source_names().is_in(sources).to_numpy()
 
 
 def _proteins(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Series:
@@ -156,7 +156,7 @@ def _proteins(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Series:
 def _labels(
     batch: Batch, layout: PsmLayout, proteins: pl.Series, asked: PsmColumns, mends: Mends
 ) -> labels.Labelled:
-    given = pl.repeat(None, len(proteins), dtype=pl.Boolean, eager=True)
+    given = pl.Series(dtype=pl.Boolean).clear(len(proteins))
     if "is_decoy" in layout.roles and not mends.labels_from_tag:
         may_be_empty = layout.export is not None
         given = labels.given_labels(batch, layout.roles["is_decoy"], layout.is_pin, may_be_empty)
@@ -174,7 +174,7 @@ def _given_runs(batch: Batch, layout: PsmLayout, mends: Mends) -> pl.Series:
     runs, column = batch.source_names(), layout.roles.get("run")
     for pattern in set(mends.run_patterns.values()):
         sources = [source for source, own in mends.run_patterns.items() if own == pattern]
-        if len(rows := _is_from(batch, sources).arg_true()):
+        if len(rows := np.flatnonzero(_is_from(batch, sources))):
             found = batch.frame[layout.roles["psm_id"]].gather(rows).str.extract(pattern)
             runs = runs.clone().scatter(rows, found.fill_null(runs.gather(rows)))
     if column is not None and batch.frame[column].count():

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 import polars as pl
 
@@ -16,20 +17,7 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
     decoys, targets = (_sample(lists) for lists in (decoy_lists, target_lists))
     if not decoys:
         return None
-    firsts = [accessions[0] for accessions in decoys]
-    usual = {
-        ("^" if match.start() == 0 else "") + re.escape(match[0])
-        for accessions in decoys
-        for name in accessions
-        if (match := re.search(DECOY_TAG, name))
-    }
-    prefix = _commonest(r"^[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", firsts)
-    suffix = _commonest(r"[^A-Za-z0-9][A-Za-z0-9]+$", firsts)
-    for pattern in (
-        "|".join(sorted(usual, key=lambda tag: (-len(tag), tag))),
-        prefix and f"^{re.escape(prefix)}",
-        suffix and f"{re.escape(suffix)}$",
-    ):
+    for pattern in _candidates(decoys):
         if pattern:
             has_tag = re.compile(pattern).search
             tagged_decoys = sum(any(map(has_tag, names)) for names in decoys)
@@ -37,6 +25,18 @@ def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str 
             if tagged_decoys >= 0.9 * len(decoys) and tagged_targets <= 0.05 * len(targets):
                 return pattern
     return None
+
+
+def _candidates(decoys: list[list[str]]) -> Iterator[str | None]:
+    """The usual tags, and then whatever the accessions most often start or end with."""
+    matches = map(re.compile(DECOY_TAG).search, {name for names in decoys for name in names})
+    usual = {("^" if m.start() == 0 else "") + re.escape(m[0]) for m in matches if m}
+    yield "|".join(sorted(usual, key=lambda tag: (-len(tag), tag)))
+    firsts = [accessions[0] for accessions in decoys]
+    prefix = _commonest(r"^[^A-Za-z0-9]*[A-Za-z0-9]+[^A-Za-z0-9]+", firsts)
+    yield prefix and f"^{re.escape(prefix)}"
+    suffix = _commonest(r"[^A-Za-z0-9][A-Za-z0-9]+$", firsts)
+    yield suffix and f"{re.escape(suffix)}$"
 
 
 def _commonest(pattern: str, names: list[str]) -> str | None:
