@@ -101,6 +101,13 @@ def test_msgf_errors_in_daltons_become_ppm(tmp_path):
     assert psms["score"].abs().to_list() == pytest.approx(FEW["ppm"].abs().to_list(), rel=1e-4)
 
 
+def test_a_peptide_that_occurs_twice_in_a_protein_is_one_match(tmp_path):
+    tool = TOOLS["MS-GF+ synopsis"]
+    once = tool.table(FEW)
+    again = once.with_columns(col("Peptide").str.replace("^K", "R"), col("ResultID") + len(once))
+    assert bb.rescore(tool.write(pl.concat([once, again]), tmp_path)).summary["n_matches"] == 40
+
+
 def test_a_synopsis_of_several_datasets(tmp_path):
     twice = pl.concat([TOOLS["MS-GF+ synopsis"].table(FEW).with_columns(Job=n) for n in (7, 8)])
     summary = bb.rescore(TOOLS["MS-GF+ synopsis"].write(twice, tmp_path)).summary

@@ -35,9 +35,9 @@ def one_row_per_match(rows: pl.DataFrame, keys: np.ndarray) -> pl.DataFrame | No
         .agg(
             pl.col("proteins").unique(),
             places="place",
-            is_one_match=_agree(features),
+            is_one_match=_agree(features) & _list_proteins(),
         )
-        .filter("is_one_match", pl.col("proteins").list.len() > 1)
+        .filter("is_one_match")
         .select("places", proteins=_united(pl.col("proteins")))
         .sort(pl.col("places").list.first())
         .collect()
@@ -48,6 +48,12 @@ def one_row_per_match(rows: pl.DataFrame, keys: np.ndarray) -> pl.DataFrame | No
     is_kept = np.ones(rows.height, bool)
     is_kept[merged["places"].list.slice(1).explode().to_numpy()] = False
     return rows.with_columns(proteins).filter(is_kept)
+
+
+def _list_proteins() -> pl.Expr:
+    """The rows name several proteins, or one in which the peptide occurs several times."""
+    is_repeated = pl.all_horizontal(pl.col("psm_id", "is_decoy").n_unique() == 1)
+    return (pl.col("proteins").n_unique() > 1) | (is_repeated & (pl.col("proteins") != "").all())
 
 
 def _united(lists: pl.Expr) -> pl.Expr:
