@@ -81,6 +81,19 @@ def test_two_precursors_of_a_scan_are_two_spectra(name, tmp_path):
     assert bb.rescore(written(name, tmp_path, paired)).summary["n_spectra"] == 40
 
 
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_named_column_overrules_the_tools_own(name, tmp_path):
+    psms = rows_of(written(name, tmp_path, mine=pl.lit("ACK")), peptide_col="mine")
+    assert set(psms["peptide"]) == {"ACK"}
+
+
+def test_comet_decoys_in_a_file_of_their_own_compete(tmp_path):
+    table = TOOLS["Comet"].table(MATCHES)
+    paths = halves(table, MATCHES["is_decoy"], tmp_path, "run.txt", "run.decoy.txt")
+    summary = bb.rescore(paths).summary
+    assert (summary["n_runs"], summary["n_spectra"]) == (1, 400)
+
+
 def test_comet_rows_that_end_in_a_tab_and_its_older_names(tmp_path):
     path = written("Comet", tmp_path)
     title, header, *rows = path.read_text().replace("modified_peptide", "peptide").splitlines()

@@ -44,10 +44,12 @@ class Export:
                 raw |= dict.fromkeys(self.text[name].meta.root_names(), pl.String())
             elif name not in self.numbers:
                 raw.setdefault(name, dtype)
+        # A number can come from text, as a length does, even if the caller named another column.
+        texts = {root for e in self.text.values() for root in e.meta.root_names()}
         for name in dtypes:
             for root in self.numbers[name].meta.root_names() if name in self.numbers else ():
                 if raw.get(root, NUMBER_OR_TEXT) == NUMBER_OR_TEXT:
-                    raw[root] = pl.Float64()
+                    raw[root] = pl.String() if root in texts else pl.Float64()
         return {name: dtype for name, dtype in raw.items() if name != SOURCE}
 
     def apply(self, batch: Batch, wanted: Collection[str]) -> Batch:
