@@ -205,6 +205,14 @@ def test_mokapot_results_without_a_label_column(tmp_path):
     assert summary["n_decoys"] == MATCHES["is_decoy"].sum()
 
 
+def test_a_folder_of_mokapot_results_gives_its_matches_once(tmp_path):
+    for level in ("psms", "peptides"):
+        names = f"mokapot.{level}.txt", f"mokapot.decoy.{level}.txt"
+        halves(TOOLS["mokapot"].table(MATCHES), MATCHES["is_decoy"], tmp_path, *names)
+    summary = bb.evaluate(tmp_path).summary
+    assert (summary["n_runs"], summary["n_rows"]) == (1, len(MATCHES))
+
+
 def percolator_results(identifier):
     return MATCHES.select(
         PSMId=pl.format(

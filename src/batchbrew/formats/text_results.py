@@ -34,8 +34,8 @@ def is_search_result(path: Path, named: Mapping[str, str]) -> bool:
 
 
 def _repeats_another(path: Path) -> bool:
-    """Crux's peptides and the first hits of an MS-GF+ synopsis are subsets of the matches."""
+    """The peptides of Crux and mokapot, and the first hits of MS-GF+, are subsets of matches."""
     name = stem(path.name)
     if name.endswith("_fht"):
         return path.with_name(f"{name[:-3]}syn{path.name[len(name) :]}").exists()
-    return bool(re.search(r"\.(?:target|decoy)\.peptides$", name))
+    return bool(re.search(r"(?:\.target|\.decoy|mokapot)\.peptides$", name))
