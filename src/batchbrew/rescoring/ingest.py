@@ -163,7 +163,7 @@ def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...
 
 def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
     notes = []
-    if mixed := sorted(name for name, n in parsed.texts.items() if parsed.numbers[name] >= n):
+    if mixed := sorted(name for name, n in parsed.texts.items() if 10 * parsed.numbers[name] >= n):
         notes.append(f"No features, as they hold text among their numbers: {listing(mixed)}.")
     if relabelled := int(runs["n_relabelled"].sum()):
         notes.append(
