@@ -207,6 +207,22 @@ def test_labels_stand_where_most_decoys_seem_to_list_a_target():
     assert noted(result, "labels were kept")
 
 
+def test_a_cross_link_to_a_decoy_stays_a_decoy():
+    linked = pl.lit("p1_P1;P2_p2_REV_P3;REV_P4")
+    is_linked = col("is_decoy") & (col("spectrum_id") % 20 == 0)
+    table = FLAT.with_columns(proteins=pl.when(is_linked).then(linked).otherwise("proteins"))
+    assert bb.rescore(table).summary["n_decoys"] == FLAT["is_decoy"].sum()
+
+
+def test_a_tool_may_leave_out_its_last_empty_fields(tmp_path):
+    table = ONE_RUN.select(
+        "is_decoy", scan="spectrum_id", sequence="peptide", xcorr_score="feature_0"
+    ).with_columns(ONE_RUN["proteins"].alias("protein id"), genes=None, notes=None)
+    whole = bb.rescore(path := saved(table, tmp_path / "a.txt"))
+    path.write_text(path.read_text().replace("\t\t\n", "\n", 300))
+    assert_same_tables(bb.rescore(path), whole)
+
+
 def test_decoys_without_proteins_still_count_against_proteins():
     result = bb.rescore(FLAT.with_columns(pl.when(~col("is_decoy")).then("proteins")))
     assert result.proteins["is_decoy"].sum() == result.peptides["is_decoy"].sum()

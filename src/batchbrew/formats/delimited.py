@@ -111,7 +111,9 @@ def _parse_regular(dialect: Dialect, data: bytes, dtypes: Dtypes) -> pl.DataFram
             frame = frame.with_columns(pin.whole_last_field(data, fields, len(dialect.columns) - 1))
     elif b'"' in data and data.count(b"\n") != frame.height:
         return None
-    elif frame[last].has_nulls():  # an empty last cell, or a short row?
+    elif frame[
+        names[-1 - dialect.optional_fields]
+    ].has_nulls():  # an empty last cell, or a short row?
         n_fields = data.count(dialect.separator.encode()) + frame.height
         if b'"' in data or n_fields != frame.height * len(names):
             return None
@@ -135,6 +137,7 @@ def _parse_irregular(dialect: Dialect, block: Block, wanted: list[str]) -> Batch
             if any(cell.count(dialect.separator) >= width - 1 for cell in breaks):
                 raise csv.Error("a quotation mark swallows the next row")
             if any(cell.strip() for cell in cells):
+                cells += [""] * min(width - len(cells), dialect.optional_fields)
                 if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                     raise _wrong_width(block, line, len(cells), dialect)
                 rows.append([line, *(cells[position] or None for position in positions)])

@@ -13,6 +13,7 @@ _WORDS = {"target": False, "decoy": True}
 _IS_DECOY = TRUTH_VALUES | _WORDS | {"t": True, "f": False, "y": True, "n": False}
 _PIN_LABEL = {"1": False, "-1": True, "true": False, "false": True} | _WORDS
 _IS_TARGET = {word: not meaning for word, meaning in TRUTH_VALUES.items()} | _PIN_LABEL
+_INNER_TAG = r"(?i)[^\t#]_+(?:rev|decoy|xxx)_"
 _MARKED_BY_PLUS = ("reverse", "decoy")
 
 
@@ -57,6 +58,8 @@ def with_tags(
     some, every = tagged(lists, tag)
     untagged = is_given & ~some & (lists != "").to_numpy()
     relabelled = ((is_given & some & ~every) | (untagged & is_tagged[rows])) & ~stands[rows]
+    # A tag inside a name, as in the lists of cross-links, leaves open what the proteins are.
+    relabelled[relabelled] = ~lists.filter(relabelled).str.contains(_INNER_TAG).to_numpy()
     flags = np.zeros((3, len(given)), bool)
     for whole, part in zip(
         flags, ((is_given & ~relabelled) | every, relabelled, untagged), strict=True

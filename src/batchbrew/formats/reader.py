@@ -105,7 +105,10 @@ def _read_text(
                 header = text.describe(dialect, bundle[0])
                 resolved[dialect] = columns.resolve(header), frozenset(header.numeric)
             layout, numeric = resolved[dialect]
-            yield layout, parse_blocks(dialect, bundle, layout.dtypes, numeric)
+            # FragPipe and MaxQuant leave out the last fields of a line where they are empty.
+            is_tools = dialect.separator == "\t" and getattr(layout, "export", None)
+            own = replace(dialect, optional_fields=2) if is_tools else dialect
+            yield layout, parse_blocks(own, bundle, layout.dtypes, numeric)
 
 
 def _read_parquet(

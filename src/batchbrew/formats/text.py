@@ -27,6 +27,8 @@ class Dialect:
     directions: tuple[str, ...] = ()
     is_quoted: bool = False
     """Whether the header has quotation marks."""
+    optional_fields: int = 0
+    """How many fields a whole line may lack at its end."""
     is_verbatim: bool = False
     """Whether quotation marks and spaces in a PIN's fields are part of their text."""
 
