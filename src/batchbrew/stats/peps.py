@@ -8,10 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchbrew.stats.segments import segment_lengths, segment_starts
+from batchbrew.stats.rising_chain import N_BINS, expected_peps
+from batchbrew.stats.segments import segment_starts
 
-# Ten rows a bin at the top, then 0.2% of the rank, up to beyond any cohort.
-_BIN_EDGES = np.concatenate([np.arange(10, 5000, 10), 5000 * 1.002 ** np.arange(10_000)])
+# Two rows a bin at the top, then 0.1% of the rank, up to beyond any cohort.
+_BIN_EDGES = np.concatenate([np.arange(2, 2000, 2), 2000 * 1.001 ** np.arange(18_000)])
+_LANDMARK_PEPS = np.array([0.02, 0.1, 0.3, 0.5, 0.8])
+_NEAR_ROWS = 10
+_MOST_MISFIT = 2 * N_BINS
 
 
 class PepCurve(NamedTuple):
@@ -39,15 +43,26 @@ def fit_peps(bins: np.ndarray) -> PepCurve:
     targets, decoys = bins[:, bins.sum(axis=0) > 0].astype(float)
     if not len(targets):
         return PepCurve(np.zeros(1), np.ones(1))
-    totals = targets + decoys
-    # An isotonic fit ends each step where decoys happen to be scarce, so its steps run low.
-    # Half a decoy more per step offsets that, and keeps every PEP above zero.
-    steps = segment_starts(rising_shares(decoys, totals))
-    share = rising_shares(
-        np.add.reduceat(decoys, steps) + 0.5, np.add.reduceat(totals, steps) + 0.5
-    )
-    share = np.repeat(np.minimum(share, 0.5), segment_lengths(steps, len(totals)))
-    return PepCurve(mid_ranks(totals), share / (1 - share))
+    starts = _merged_starts(decoys, targets + decoys)
+    decoys, totals = np.add.reduceat([decoys, targets + decoys], starts, axis=1)
+    return PepCurve(mid_ranks(totals), expected_peps(_nearly_rising(decoys, totals), totals))
+
+
+def _merged_starts(decoys: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """A fixed number of bins: narrow where the PEP passes a landmark, and wide far from any."""
+    rows_above, decoys_above = (np.append(0, np.cumsum(n)) for n in (totals, decoys))
+    shares = _LANDMARK_PEPS / (1 + _LANDMARK_PEPS)
+    passed = rows_above[np.argmin(decoys_above - shares[:, None] * rows_above, axis=1)]
+    axis = np.arcsinh((rows_above - passed[:, None]) / _NEAR_ROWS).sum(axis=0)
+    return segment_starts(np.floor(N_BINS * (axis[:-1] - axis[0]) / (axis[-1] - axis[0])))
+
+
+def _nearly_rising(decoys: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Decoy counts, drawn towards their isotonic fit if they fall by more than chance can."""
+    shares = rising_shares(decoys, totals)
+    fitted = shares * totals
+    misfit = np.sum((decoys - fitted) ** 2 / np.maximum(fitted * (1 - shares), 1))
+    return fitted + (decoys - fitted) * np.sqrt(_MOST_MISFIT / max(misfit, _MOST_MISFIT))
 
 
 def rising_shares(hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
