@@ -4,22 +4,25 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchbrew.report.page import chart, page, section, table
+from batchbrew.rescoring.levels import LEVEL_NAMES, in_words
 
-_NAMES = {
-    "psms": "PSMs",
-    "peptidoforms": "peptidoforms",
-    "peptides": "peptides",
-    "proteins": "protein groups",
+_PEP_CHECKS = {
+    "held-out decoys": "Held-out decoys: PEPs are fitted on half of the peptides, and the error is "
+    "decoys per target among the others. This tests the fit, and takes the decoys on trust.",
+    "entrapment": "Entrapment: the reported PEPs against the upper estimate of the error from "
+    "entrapment matches, which tests the decoys too.",
 }
 
 
 def rescoring(summary: Mapping[str, Any]) -> bytes:
-    *most, last = (f"{count:,} {_NAMES[level]}" for level, count in summary["discoveries"].items())
+    found = in_words(f"{n:,} {LEVEL_NAMES[level]}" for level, n in summary["discoveries"].items())
     runs = f"{summary['n_runs']:,} run{'s' * (summary['n_runs'] != 1)}"
-    answer = (
-        f"{', '.join(most)} and {last} pass 1% FDR, out of {summary['n_matches']:,} matches in "
-        f"{runs}."
+    given = (
+        f"{summary['n_spectra']:,} spectra from {summary['n_rows']:,} rows"
+        if "n_rows" in summary
+        else f"{summary['n_matches']:,} matches"
     )
+    answer = f"{found} pass 1% FDR, out of {given} in {runs}."
     return page(answer, summary["notes"], _sections(summary, summary["charts"]))
 
 
@@ -34,7 +37,9 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         if gain and is_whole and level in gain["before"]:
             lines["before"] = curve(gain["before"][level])
         figures.append(
-            chart(_NAMES[level][0].upper() + _NAMES[level][1:], "q-value", "accepted", lines)
+            chart(
+                LEVEL_NAMES[level][0].upper() + LEVEL_NAMES[level][1:], "q-value", "accepted", lines
+            )
         )
     before = f"Before rescoring, matches are ranked by {gain['start']}." if gain else ""
     yield section(
@@ -43,7 +48,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     if gain and not is_whole:
         figures = [
             chart(
-                _NAMES[level],
+                LEVEL_NAMES[level],
                 "q-value",
                 "accepted",
                 {"rescored": curve(gain["after"][level]), "before": curve(counts)},
@@ -52,16 +57,17 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         ]
         text = f"The linear model on a sample of {gain['n_matches']:,} matches. {before}"
         yield section("Before and after", text, *figures)
+    checks = {name: points for name, points in charts.get("pep_checks", {}).items() if points}
+    explained = " ".join(_PEP_CHECKS[name] for name in checks)
     yield section(
         "Scores and PEPs",
-        "At the poor end, targets and decoys should overlap. The observed error is decoys "
-        "per target.",
+        f"At the poor end, targets and decoys should overlap. {explained}",
         chart("Targets and decoys", "score", "share of PSMs", charts["scores"]),
         chart(
             "PEP against observed error",
-            "mean PEP",
+            "mean PEP of PSMs",
             "observed error",
-            {"PSMs": charts["peps"]},
+            checks,
             [(0, 0), (1, 1)],
         ),
     )
@@ -85,8 +91,8 @@ def _checks(summary: Mapping[str, Any]) -> str:
     else:
         leaks = "Features were not checked for label leaks."
     rows = [
-        {"level": _NAMES[level], **row}
-        for level in _NAMES
+        {"level": LEVEL_NAMES[level], **row}
+        for level in LEVEL_NAMES
         for row in (summary["entrapment"] or {}).get(level, ())
         if row["fdr"] in (0.01, 0.05)
     ]

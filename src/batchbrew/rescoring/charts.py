@@ -9,6 +9,8 @@ import polars as pl
 from batchbrew.rescoring.competition import best_matches, compete
 from batchbrew.rescoring.confidence import Confidence
 from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.pep_checks import pep_checks
+from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.tally import THRESHOLDS, Tally
 from batchbrew.stats.grouping import Grouping
 
@@ -34,23 +36,17 @@ def chart_data(
     psms: pl.DataFrame,
     runs: pl.DataFrame,
     model: Model | None,
-    decoy_weight: int,
+    settings: Settings,
 ) -> dict[str, Any]:
     """`psms` is a sample of the winners."""
     psms = psms.sort("score", "is_decoy")
-    scores, peps, is_decoy = (psms[name].to_numpy() for name in ("score", "pep", "is_decoy"))
+    scores, is_decoy = psms["score"].to_numpy(), psms["is_decoy"].to_numpy()
     ends = np.quantile(scores, [0.001, 0.999]) if len(scores) else (0, 0)
     edges = np.linspace(ends[0], ends[1], 61)
     shares = {
         name: np.diff(np.searchsorted(scores[rows], edges)) / max(len(scores), 1)
         for name, rows in {"targets": ~is_decoy, "decoys": is_decoy}.items()
     }
-    bands = np.minimum(10 * peps, 9).astype(int)
-    observed = [
-        (float(peps[rows].mean()), min(decoy_weight * int(is_decoy[rows].sum()) / n_targets, 1.2))
-        for band in range(10)
-        if (n_targets := int(((rows := bands == band) & ~is_decoy).sum())) >= 20
-    ]
     size = pl.sum_horizontal(pl.exclude("feature")).abs()
     doubtful = runs.sort(pl.col("flag").is_null(), "accepted_share", "run").head(_MOST_RUNS)
     return {
@@ -60,7 +56,7 @@ def chart_data(
             name: np.column_stack([(edges[1:] + edges[:-1]) / 2, values]).tolist()
             for name, values in shares.items()
         },
-        "peps": observed,
+        "pep_checks": pep_checks(psms, settings),
         "weights": model.weight_table().sort(-size).to_dicts() if model else [],
         "runs": doubtful.sort("run").drop("n_decoys", "n_psms").to_dicts(),
     }

@@ -22,6 +22,7 @@ from batchbrew.stats.hashing import combine
 
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = ("peptide_qvalue", "protein_qvalue")
+_SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key")
 
 
 @dataclass
@@ -160,7 +161,7 @@ def finish_psms(
         Tally.of(table),
         RunCounts.of(table),
         sent,
-        _as_given(table["score", "pep", "is_decoy"].filter(is_sampled), settings),
+        _as_given(table[[name for name in _SAMPLED if name in table]].filter(is_sampled), settings),
     )
 
 

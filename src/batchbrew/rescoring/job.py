@@ -1,6 +1,6 @@
 """A rescoring job from end to end: read, train, score, count, write."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from batchbrew.rescoring import rollup
 from batchbrew.rescoring.charts import chart_data
 from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
+from batchbrew.rescoring.levels import LEVEL_NAMES, in_words
 from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.pairing import read_pairs
 from batchbrew.rescoring.repeats import refuse_repeats
@@ -28,7 +29,7 @@ from batchbrew.rescoring.tables import Tables
 from batchbrew.rescoring.tally import Tally
 from batchbrew.rescoring.training import Trained, check_saved, train
 
-LEVELS = ("psms", "peptidoforms", "peptides", "proteins")
+LEVELS = tuple(LEVEL_NAMES)
 OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", FILE_NAME)
 
 
@@ -55,7 +56,7 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     if trained:
         tables.parts["feature_weights"] = [engine.store.emit(trained.model.weight_table())]
         notes += trained.notes
-    notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies["psms"])
+    notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies, settings)
     summary = _summary(data, request, tables, runs, trained, notes)
     files = {FILE_NAME: model.encode()} if model and model.is_data else {}
     return Outcome(job.finish(tables.parts, summary, files), summary, model)
@@ -141,19 +142,28 @@ def _input_notes(data: Input, settings: Settings) -> list[str]:
     return notes
 
 
-def _why_nothing_passed(psms: Tally) -> list[str]:
-    if psms.at():
-        return []
-    fewest = round(1 / REPORTED_FDR)
-    reason = (
-        f"that takes at least {fewest} targets, and there are {psms.n_targets}"
-        if psms.n_targets < fewest
-        else f"the score does not put {fewest} targets above each decoy at any cut"
-    )
-    return [
-        f"Nothing passed {REPORTED_FDR:.0%} FDR: {reason}. The best q-value is "
-        f"{psms.least_qvalue:.3g}."
-    ]
+def _why_nothing_passed(tallies: Mapping[str, Tally], settings: Settings) -> list[str]:
+    """Empty levels that have the same reason share a note."""
+    fewest = round(settings.decoy_weight / REPORTED_FDR)
+    by_reason: dict[bool, dict[str, Tally]] = {}
+    for level, name in LEVEL_NAMES.items():
+        if (tally := tallies.get(level)) and not tally.at():
+            by_reason.setdefault(tally.n_targets < fewest, {})[name] = tally
+    notes = []
+    for are_few, empty in by_reason.items():
+        if are_few:
+            counts = in_words(str(tally.n_targets) for tally in empty.values())
+            reason = f"that takes at least {fewest} targets, and there are {counts}"
+        else:
+            reason = f"the score does not put {fewest} targets above each decoy at any cut"
+        failed = (
+            f"Nothing passed {REPORTED_FDR:.0%} FDR among {in_words(empty)}"
+            if LEVEL_NAMES["psms"] in empty
+            else f"No {in_words(empty, 'or')} passed {REPORTED_FDR:.0%} FDR"
+        )
+        least = min(tally.least_qvalue for tally in empty.values())
+        notes.append(f"{failed}: {reason}. The best q-value is {least:.3g}.")
+    return notes
 
 
 def _summary(
@@ -167,7 +177,7 @@ def _summary(
     settings, model = request.settings, trained.model if trained else None
     tallies = {level: tables.tallies[level] for level in LEVELS if level in tables.tallies}
     psms = tallies["psms"]
-    charts = chart_data(tallies, tables.psm_sample, runs, model, settings.decoy_weight)
+    charts = chart_data(tallies, tables.psm_sample, runs, model, settings)
     return {
         "job": "rescore" if model else "evaluate",
         "n_runs": data.runs.height,
