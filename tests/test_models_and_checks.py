@@ -88,46 +88,6 @@ def test_any_classifier_goes_through_the_same_folds(classifier, matches, tmp_pat
         result.model.save(tmp_path / "model.json")
 
 
-LEAKS = {
-    "copy": lambda label, noise: label,
-    "noisy copy": lambda label, noise: 5 * label + noise,
-    "shift": lambda label, noise: 0.4 * label + noise,
-    "spread": lambda label, noise: (1 + label) * noise,
-}
-
-
-@pytest.mark.parametrize("leak", LEAKS)
-def test_a_planted_leak_is_left_out(leak, tmp_path):
-    clean = Cohort(3, 8000, n_features=6, n_peptides=20_000).table()
-    noise = np.random.default_rng(0).normal(size=clean.height)
-    matches = clean.with_columns(planted=LEAKS[leak](clean["is_decoy"].to_numpy() * 1.0, noise))
-    result = rescored(matches, tmp_path)
-    assert result.summary["leaks"] == ["planted"]
-    assert_same_tables(result, rescored(clean, tmp_path))
-    kept = rescored(matches, tmp_path, keep_leaks=True)
-    assert "planted" in kept.summary["features"]
-    with pytest.raises(bb.InputError, match="'planted' tells wrong targets from decoys"):
-        rescored(matches, tmp_path, model=kept.model)
-
-
-@pytest.mark.parametrize("keeps_decoys", [False, True])
-def test_filtered_input_is_named_and_loses_no_feature(keeps_decoys, tmp_path):
-    matches = Cohort(1, 20_000, n_features=4, separation=12).table()
-    passes = pl.col("feature_0") > matches.filter("is_decoy")["feature_0"].quantile(0.98)
-    summary = rescored(
-        matches.filter(passes | (pl.col("is_decoy") & keeps_decoys)), tmp_path
-    ).summary
-    assert "filtered" in summary["notes"][0]
-    assert len(summary["features"]) == 4
-
-
-def test_no_real_file_is_taken_for_a_leak(shared_data):
-    for pin in (shared_data / "psms").glob("*.pin"):
-        summary = bb.rescore(pin).summary
-        assert not summary["leaks"]
-        assert not any("filtered" in note for note in summary["notes"])
-
-
 @pytest.mark.parametrize("n_partitions", [1, 3])
 def test_paired_peptides(n_partitions, tmp_path):
     table = pl.DataFrame(

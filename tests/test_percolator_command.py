@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -74,8 +73,7 @@ def test_weights_can_be_applied_or_started_from(run, cohort, tmp_path):
         {row[0]: float(row[1]) for row in lines(tmp_path / f"{n}.psms")[1:]}
         for n in ("first", "static")
     )
-    # The two pick leading peptides by different directions, so some spectra change fold.
-    assert np.mean([static.get(name) == score for name, score in first.items()]) > 0.7
+    assert static == first
 
 
 @pytest.mark.parametrize(

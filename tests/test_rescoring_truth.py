@@ -32,15 +32,33 @@ def test_qvalues_and_peps_are_true_at_every_level(model, matches_per_spectrum, t
         )
 
 
-def test_a_peptide_is_never_scored_by_a_model_that_saw_it(matches):
-    """Flipping one peptide's label must leave its own scores as they were."""
-    single = matches.unique(["run", "spectrum_id"], keep="first", maintain_order=True)
-    commonest = single.filter("is_decoy")["peptide"].mode().sort()[0]
-    is_it = pl.col("peptide") == commonest
-    flipped = single.with_columns(pl.col("is_decoy") ^ is_it)
-    before, after = (bb.rescore(table, **FRAME_COLUMNS).psms for table in (single, flipped))
-    assert before.filter(is_it)["score"].equals(after.filter(is_it)["score"])
-    assert not before["score"].equals(after["score"])
+@pytest.mark.parametrize("model", ["svm", "boost"])
+def test_a_peptide_is_never_scored_by_a_model_that_saw_it(model):
+    """A model that saw this peptide, leading or not, would learn its label from its own feature."""
+    is_it = pl.int_range(pl.len()) % 60 == 0
+    matches = Cohort(2, 1500, 3, n_features=4, n_peptides=1000, curved=True).table()
+    matches = matches.drop("proteins", "peptide").with_columns(
+        peptidoform=pl.when(is_it).then(pl.lit("RETURNS")).otherwise("peptidoform"),
+        own=is_it.cast(pl.Float64),
+        feature_0=pl.col("feature_0") + is_it,
+    )
+    as_target, as_decoy = (
+        bb.rescore(table, model=model, multi_rank_rescoring=True)
+        for label in (False, True)
+        for table in [
+            matches.with_columns(is_decoy=pl.when(is_it).then(label).otherwise("is_decoy"))
+        ]
+    )
+    assert as_target.summary["model"] == model
+    leads = pl.col("score") == pl.col("score").max().over("run", "spectrum_id")
+    assert set(as_target.psms.select(leads.filter(is_it)).to_series()) == {True, False}
+    # The folds share a scale, which moves with the FDR cut: the median decoy is at -1.
+    scores = [result.psms.filter(is_it)["score"].to_numpy() for result in (as_target, as_decoy)]
+    assert np.corrcoef(*scores)[0, 1] > 0.999
+    assert np.median(scores[0]) == pytest.approx(np.median(scores[1]), abs=0.1)
+    for result in (as_target, as_decoy):
+        blind = [fold.weights[-1] == 0 for fold in result.model.folds]
+        assert 3 * sum(blind) == len(blind)
 
 
 def test_folds_share_one_scale(matches):
@@ -157,8 +175,8 @@ def test_missing_cells_are_counted_and_filled_blind_to_the_label(matches):
     )
     result = bb.rescore(holed, **FRAME_COLUMNS)
     assert result.summary["filled_cells"] == {"feature_1": matches.height // 10, "feature_2": 7}
-    flipped = bb.rescore(holed.with_columns(~pl.col("is_decoy")), keep_leaks=True, **FRAME_COLUMNS)
-    assert result.model.fills.median.tolist() == flipped.model.fills.median.tolist()
+    other = bb.rescore(holed.with_columns(is_decoy=rows % 3 == 0).drop("proteins"), keep_leaks=True)
+    assert result.model.preparation.median.tolist() == other.model.preparation.median.tolist()
     assert result.psms["score"].is_finite().all()
 
 

@@ -121,8 +121,9 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     if f"results_{level}" not in paths:
         click.echo(files.result_file(matches, False, with_file_names), nl=False)
     if "weights" in paths:
-        folds = [fold.as_weights() for fold in model.folds] if model else []
-        text = files.weights_text(model.features if model else (), folds)
+        folds = [fold.as_weights() for fold in model.first_folds] if model else []
+        features, whole = (model.features, model.encode().decode()) if model else ((), "")
+        text = files.weights_text(features, folds, whole)
         write_through(paths["weights"], text.encode())
 
 
@@ -153,11 +154,14 @@ def _request(flags: Mapping[str, Any]) -> "Request":
     request = Request(PsmColumns({}, keeps_flanks=True), Settings(**given({"seed": flags["seed"]})))
     training = given({name: flags[name] for name in ("train_fdr", "max_iter")})
     if flags["init_weights"]:
-        features, weights = read_weights(find_sources(flags["init_weights"])[0])
+        source = find_sources(flags["init_weights"])[0]
+        features, weights, whole = read_weights(source)
         if flags["static"]:
             if training:  # callers pass these whatever else they ask for
                 logger.warning("--static does not train, so -F and -i have no effect.")
-            seed = request.settings.seed
-            return request.applying(batchbrew.Model.of_weights(features, weights, seed))
+            model = batchbrew.Model.of_weights(features, weights, request.settings.seed)
+            if whole:
+                model = batchbrew.Model.decode(whole.encode(), source.path).with_weights_of(model)
+            return request.applying(model)
         training["initial_weights"] = dict(zip(features, weights.mean(axis=0), strict=False))
     return request.training(Training(**training))

@@ -51,9 +51,10 @@ def restore(cls: type[T], content: Mapping[str, Any]) -> T:
     return cls(**{**content, **sequences})
 
 
-def load(path: Path, kind: str, newest_version: int) -> dict[str, Any]:
+def load(path: Path, kind: str, newest_version: int, data: bytes | None = None) -> dict[str, Any]:
+    """`data` is the document, where it is only a part of the file."""
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(path.read_bytes() if data is None else data)
         found, version = document["format"], int(document["format_version"])
         stated = document.pop("checksum", None)
         is_whole = stated is None or stated == checksum(_json(document))

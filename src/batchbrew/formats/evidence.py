@@ -33,11 +33,3 @@ def is_verdict(column: str) -> bool:
 def is_charge_indicator(feature: str) -> bool:
     """Search engines write one such column per charge that they saw, so a missing one is all 0."""
     return bool(re.fullmatch(r"(charge_?|z=)\d+", feature, re.IGNORECASE))
-
-
-def is_probability(column: str) -> bool:
-    """Whether the name is that of an E-value or a p-value, and not of its logarithm."""
-    name = _words(column)
-    return bool(re.search(r"expect(ation value)?$|[ep] ?value$", name)) and not re.search(
-        r"log|(^| )l[ng]", name
-    )

@@ -21,10 +21,10 @@ _GIVEN = pl.Schema(
     | {"proteins": pl.List(pl.String), "is_decoy": pl.Boolean()}
 )
 _WEIGHT_COMMENTS = (
-    "# The weights of each cross-validation fold, in three lines:",
-    "# the features' names and m0, the weights on normalised features,",
-    "# and the weights on the features as they are given.",
+    "# The weights of each cross-validation fold, in three lines: the features' names and m0, the",
+    "# weights on normalised features, and those on the features as the model below sees them.",
 )
+_MODEL_COMMENT = "# model: "
 
 
 def best_first(psms: pl.LazyFrame) -> pl.DataFrame:
@@ -74,17 +74,24 @@ def result_file(matches: pl.DataFrame, is_decoy: bool, with_file_names: bool) ->
     return data.getvalue()
 
 
-def weights_text(features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> str:
-    """Each fold is its normalised and its raw weights, with the intercept last."""
-    lines = list(_WEIGHT_COMMENTS)
+def weights_text(
+    features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.ndarray]], model: str
+) -> str:
+    """Each fold is its normalised and its raw weights, with the intercept last.
+
+    The format has no place for transforms or repeats, so the whole `model` goes in a comment.
+    """
+    lines = [*_WEIGHT_COMMENTS, _MODEL_COMMENT + model.strip()]
     for fold in folds:
         lines += ["\t".join([*features, "m0"]), *("\t".join(map(repr, w.tolist())) for w in fold)]
     return "\n".join([*lines, ""])
 
 
-def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray]:
-    """The features, and each fold's raw weights with the intercept last."""
-    lines = [line.strip().split("\t") for line in read_text(source).split("\n")]
+def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray, str]:
+    """The features, each fold's raw weights with the intercept last, and the model if any."""
+    text = read_text(source)
+    model = text.partition(_MODEL_COMMENT)[2].partition("\n")[0].strip()
+    lines = [line.strip().split("\t") for line in text.split("\n")]
     # A feature's name may start like a comment, but only the names end in m0.
     rows = [row for row in lines if row[-1] == "m0" or row[0][:1] not in ("", "#")]
     with suppress(IndexError, ValueError):
@@ -94,7 +101,7 @@ def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray]:
             and rows[0][-1] == "m0"
             and all(r == rows[0] for r in rows[::3])
         ):
-            return tuple(rows[0][:-1]), weights
+            return tuple(rows[0][:-1]), weights, model
     raise InputError(
         f"{source.path} is not a weights file: names, normalised and raw weights for each fold."
     )

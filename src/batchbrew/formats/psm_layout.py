@@ -9,7 +9,7 @@ import polars as pl
 from batchbrew.errors import require
 from batchbrew.formats import engines, pin
 from batchbrew.formats.batch import NUMBER_OR_TEXT, Dtypes, Header, plain_name
-from batchbrew.formats.evidence import is_charge_indicator, is_evidence, is_probability, is_verdict
+from batchbrew.formats.evidence import is_charge_indicator, is_evidence, is_verdict
 from batchbrew.formats.exports import Export
 
 _ALIASES = {
@@ -36,6 +36,7 @@ _OWN_NAMES = ("is_decoy", "spectrum_id", "peptidoform")
 _OPTION_NAMES = {"proteins": "protein"}
 _NUMERIC_ROLES = ("exp_mass", "calc_mass", "score")
 _LOGARITHM = re.compile(r"-log10\((.+)\)")
+"""A feature that models of format version 1 name, and that is computed from a column."""
 
 
 @dataclass(frozen=True)
@@ -162,9 +163,4 @@ class PsmColumns:
             taken.add("score")
         possible = {*header.numeric, *header.texts} - taken
         columns = pin.features(header.columns) if is_pin else header.columns
-        logged = set(filter(is_probability, export.scores)) if export else set()
-        return {
-            f"-log10({column})" if column in logged else column: column
-            for column in columns
-            if column in possible and is_evidence(column)
-        }
+        return {column: column for column in columns if column in possible and is_evidence(column)}

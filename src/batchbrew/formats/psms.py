@@ -235,5 +235,17 @@ def _features(
         if name != column:
             values = -values.cast(pl.Float64).clip(1e-300).log10()
         if numbers[name]:
-            features[feature_column(name, clashing)] = values.cast(pl.Float32)
+            features[feature_column(name, clashing)] = _narrowed(values)
     return features, numbers, texts
+
+
+def _narrowed(values: pl.Series) -> pl.Series:
+    """32 bits, unless those would make 0 or infinity of a number such as a tiny E-value.
+
+    The other numbers are rounded all the same, so that none depends on the rows beside it.
+    """
+    narrow = values.cast(pl.Float32)
+    is_extreme = (narrow == 0) | narrow.is_infinite()
+    if not is_extreme.any() or not (is_extreme & (narrow != values)).any():
+        return narrow
+    return values.zip_with(is_extreme, narrow.cast(pl.Float64))

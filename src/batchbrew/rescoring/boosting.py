@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from batchbrew.rescoring.learning import Labels
-from batchbrew.rescoring.model import Fold, margins
+from batchbrew.rescoring.model import Fold
 from batchbrew.stats.qvalues import fdr_cut
 from batchbrew.stats.trees import trees_of
 
@@ -22,16 +22,15 @@ class Boosted:
 
 def boost_fold(
     fold: Fold,
-    columns: np.ndarray,
+    features: np.ndarray,
     labels: Labels,
     inner_half: np.ndarray,
     seed: int,
     estimator: Any,
     checks: bool,
 ) -> Boosted:
-    """`estimator` is the caller's classifier, or None for histogram boosting."""
-    linear = fold.score(columns)
-    features = fold.extended(columns, linear, margins(linear, labels.spectra))
+    """`features` are `fold.extended`. `estimator` is the caller's, or None for boosted trees."""
+    linear = features[-2]
     is_target = np.arange(len(linear)) < labels.n_targets
     rows = np.arange(len(linear))
     if not 0 < labels.n_targets < len(rows):

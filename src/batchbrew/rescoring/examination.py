@@ -4,16 +4,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store
 from batchbrew.errors import listing
+from batchbrew.rescoring import leaks
 from batchbrew.rescoring.charts import accepted_by
 from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.leaks import are_many
-from batchbrew.rescoring.model import Model, feature_columns
-from batchbrew.rescoring.sample import Start, Trainer
+from batchbrew.rescoring.leaks import CLEAR_EXCESS, Ranking
+from batchbrew.rescoring.model import Model, is_training_decoy
+from batchbrew.rescoring.sample import Trainer, sample_columns
+from batchbrew.rescoring.witnesses import EVEN_SHARE, call_witnesses, culprit, innocent_share
 from batchbrew.stats.linear import weighted_sum
+
+_FILTERED_SHARE = 0.8
 
 
 @dataclass
@@ -26,32 +31,85 @@ class Findings:
     """What the sample accepts before and after rescoring."""
 
 
-def examine(
-    engine: Engine, data: Input, model: Model, start: Start, sample: Piece, trainer: Trainer
-) -> Findings:
-    (_, before), (worst, after) = engine.map(
-        "Checking", _assess, [None, model], start=model.start, sample=sample, trainer=trainer
-    )
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    sample: Piece
+    trainer: Trainer
+    looks_filtered: bool
+    holed: tuple[int, ...]
+    """The features that have missing cells."""
+
+
+def examine(engine: Engine, data: Input, model: Model, sample: Piece, trainer: Trainer) -> Findings:
+    holed = tuple(place for place, name in enumerate(model.features) if name in data.filled_cells)
+    case = Case(model, sample, trainer, data.looks_filtered, holed)
+    first, second = engine.map("Checking", _assess, [True, False], case=case)
     used = [name for name, weight in zip(model.features, model.start, strict=True) if weight]
-    gain = {"n_matches": sample.rows, "start": " and ".join(used), "before": before, "after": after}
-    if are_many(start.separating, len(model.features)):
-        names = listing(model.features[place] for place in start.separating)
-        note = (
-            f"Hardly any target is as poor as the median decoy in {names}. The targets look "
-            "filtered beforehand, which makes the q-values unreliable. Give the unfiltered search."
-        )
-        return Findings([], False, [note], gain)
-    # In filtered input even the lowest targets are right, so only a copy of the label shows.
-    subtle = [] if worst is None or data.looks_filtered else [worst]
-    return Findings(start.separating or subtle, not data.looks_filtered, [], gain)
+    gain = {"n_matches": sample.rows, "start": " and ".join(used)} | first.gain | second.gain
+    leaking = first.leaking or ([] if first.notes else second.leaking)
+    return Findings(leaking, first.is_complete and not data.looks_filtered, first.notes, gain)
 
 
-def _assess(
-    model: Model | None, store: Store, start: np.ndarray, sample: Piece, trainer: Trainer
-) -> tuple[int | None, dict[str, list[int]]]:
-    """Without a model, for the starting direction."""
-    rows = sample.read()
-    if model is None:
-        return None, accepted_by(rows, weighted_sum(feature_columns(rows, trainer.features), start))
-    scores = model.score(rows, rows)
-    return trainer.worst_leak(rows, scores), accepted_by(rows, scores)
+def _assess(is_before: bool, store: Store, case: Case) -> Findings:
+    """Two halves that can run side by side: the features on their own, and the model."""
+    sample = case.sample.read()
+    columns = sample_columns(sample)
+    if is_before:
+        before = accepted_by(sample, weighted_sum(columns, case.model.start))
+        separating, notes = _copies_of_the_label(sample, columns, case.trainer)
+        return Findings(separating, not notes, notes, {"before": before})
+    scores = case.model.score_columns(sample, columns)
+    leak = _leak_in_use(case, sample, columns, scores)
+    return Findings(
+        [] if leak is None else [leak], True, [], {"after": accepted_by(sample, scores)}
+    )
+
+
+def _copies_of_the_label(
+    sample: pl.DataFrame, columns: np.ndarray, trainer: Trainer
+) -> tuple[list[int], list[str]]:
+    """The features that all but separate the labels, or a note if a filter made them do so."""
+    labels = trainer.labels(sample)
+    separating = leaks.separating_features(columns, labels.n_targets)
+    if not leaks.are_many(separating, len(columns)) or any(
+        witness.is_balanced for witness in call_witnesses(sample, columns, labels, separating)
+    ):
+        return separating, []
+    names = listing(trainer.features[place] for place in separating)
+    return [], [
+        f"Hardly any target is as poor as the median decoy in {names}. The targets look "
+        "filtered beforehand, so leaks cannot be seen. Give the unfiltered search."
+    ]
+
+
+def _leak_in_use(
+    case: Case, sample: pl.DataFrame, columns: np.ndarray, scores: np.ndarray
+) -> int | None:
+    model, ranking = case.model, Ranking.of(sample, scores)
+    if model.reset:  # it has seen its training decoys, and the others count twice
+        ranking = ranking.among(~is_training_decoy(sample, model.seed))
+    # Filling hides which cells were missing, so the rows with and without them stand alone too.
+    parts = []
+    for place in case.holed:
+        is_filled = columns[place] == np.float32(model.preparation.median[place])
+        parts += [(place, ranking.among(is_filled)), (place, ranking.among(~is_filled))]
+
+    def excess(part: Ranking, share: float) -> float:
+        return part.decoy_excess(share / (2 - share) if model.reset else share)
+
+    if (
+        max(excess(part, EVEN_SHARE) for part in [ranking, *(part for _, part in parts)])
+        > CLEAR_EXCESS
+    ):
+        witnesses = call_witnesses(sample, columns, case.trainer.labels(sample))
+        if (share := innocent_share(witnesses, ranking)) < _FILTERED_SHARE:
+            if excess(ranking, share) > CLEAR_EXCESS:
+                return culprit(model, sample, columns, witnesses)
+            for place, part in parts:
+                if excess(part, share) > CLEAR_EXCESS + 0.5:  # there may be many parts
+                    return place
+    if case.looks_filtered or model.reset:  # then even the lowest targets are right
+        return None
+    rows = leaks.lowest_rows(sample, ranking)
+    return leaks.worst_leak(columns.take(rows, axis=1), sample["is_decoy"].to_numpy()[rows])

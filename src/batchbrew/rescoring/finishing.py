@@ -22,7 +22,7 @@ from batchbrew.stats.hashing import combine
 
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = ("peptide_qvalue", "protein_qvalue")
-_SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key")
+_SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
 
 
 @dataclass

@@ -16,6 +16,7 @@ from batchbrew.rescoring import rollup
 from batchbrew.rescoring.charts import chart_data
 from batchbrew.rescoring.entrapment import entrapment_summary
 from batchbrew.rescoring.ingest import Input, ingest
+from batchbrew.rescoring.leaks import surplus_notes
 from batchbrew.rescoring.levels import LEVEL_NAMES, in_words
 from batchbrew.rescoring.model import FILE_NAME, Model
 from batchbrew.rescoring.pairing import read_pairs
@@ -56,6 +57,7 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     if trained:
         tables.parts["feature_weights"] = [engine.store.emit(trained.model.weight_table())]
         notes += trained.notes
+    notes += surplus_notes(tables.psm_sample, settings.lower_is_better)
     notes += run_notes(runs, counts) + _why_nothing_passed(tables.tallies, settings)
     summary = _summary(data, request, tables, runs, trained, notes)
     files = {FILE_NAME: model.encode()} if model and model.is_data else {}
@@ -190,6 +192,7 @@ def _summary(
         "pi0": settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
         "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],
         "features": list(model.features) if model else [],
+        "transforms": model.preparation.described() if model else {},
         "model": model and model.kind,
         "entrapment": settings.entrapment
         and entrapment_summary(tables.tallies, settings.entrapment_ratio),

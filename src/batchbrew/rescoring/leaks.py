@@ -1,21 +1,63 @@
-"""Features that give the label away. One such feature voids every q-value.
+"""Signs that features give the label away. One such feature voids every q-value.
 
 Wrong matches must look alike, be they targets or decoys, and the lowest-scoring matches are all
-wrong. So there, no feature may tell the two apart.
+wrong. So there no feature may tell the two apart, and decoys may not clearly outnumber targets.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
+from batchbrew.rescoring.competition import best_matches, compete
+from batchbrew.rescoring.learning import standardise
 from batchbrew.stats.grouping import Grouping
+from batchbrew.stats.linear import fit_lda
 from batchbrew.stats.quantiles import auc, auc_error
 
+CLEAR_EXCESS = 4.0
+"""Chance gives a larger `decoy_excess` about once in 500 rankings."""
 _FEWEST_ROWS = 25
 _MOST_ROWS = 20_000  # the AUC is then known to 0.004
 _SCARCE = 0.1
 _LEAKING_AUC = 0.05
 _LEAKING_Z = 5
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The best match of each peptide, worst first. Repeats of a peptide are no new evidence."""
+
+    rows: np.ndarray
+    is_decoy: np.ndarray
+
+    @classmethod
+    def of(cls, matches: pl.DataFrame, scores: np.ndarray) -> "Ranking":
+        names = ("peptide_key", "tie", "is_decoy", "^spectrum$")
+        winners = compete(matches.select(pl.col(*names), score=scores).with_row_index("row"))
+        best = winners[
+            best_matches(winners, Grouping.of(winners["peptide_key"].to_numpy()).numbers)
+        ]
+        best = best.sort("score", "tie")
+        return cls(*(best[name].to_numpy() for name in ("row", "is_decoy")))
+
+    def decoy_excess(self, share: float = 0.5) -> float:
+        """The most, in standard errors, that decoys exceed this share of the worst peptides."""
+        sizes = np.arange(1, len(self.rows) + 1)
+        excess = (np.cumsum(self.is_decoy) - share * sizes) / np.sqrt(sizes * share * (1 - share))
+        return float(excess[2 * _FEWEST_ROWS - 1 :].max(initial=0))
+
+    def among(self, is_chosen: np.ndarray) -> "Ranking":
+        kept = is_chosen[self.rows]
+        return Ranking(self.rows[kept], self.is_decoy[kept])
+
+    def bottom(self, share_of_decoys: float) -> slice:
+        """The worst peptides, up to this share of the decoys."""
+        decoys = np.flatnonzero(self.is_decoy)
+        if len(decoys) < 2 * _FEWEST_ROWS:
+            return slice(0)
+        return slice(int(decoys[int(share_of_decoys * len(decoys))]))
 
 
 def separating_features(columns: np.ndarray, n_targets: int) -> list[int]:
@@ -29,20 +71,18 @@ def separating_features(columns: np.ndarray, n_targets: int) -> list[int]:
 
 
 def are_many(separating: Sequence[int], n_features: int) -> bool:
-    """So many separate the labels only when the targets were filtered beforehand."""
+    """So many separate the labels mostly when the targets were filtered beforehand."""
     return len(separating) >= max(3, n_features / 4)
 
 
-def lowest_matches(is_decoy: np.ndarray, scores: np.ndarray, peptides: np.ndarray) -> np.ndarray:
-    """Of these winners, the first of each peptide below the median decoy's held-out score."""
-    if is_decoy.sum() < 2 * _FEWEST_ROWS:
-        return np.zeros(0, int)
-    low = np.flatnonzero(scores <= np.median(scores[is_decoy]))
-    return low[Grouping.of(peptides[low]).firsts[:_MOST_ROWS]]
+def lowest_rows(matches: pl.DataFrame, ranking: Ranking) -> np.ndarray:
+    """Those below the median decoy, thinned blind to the label where they are many."""
+    rows = ranking.rows[ranking.bottom(0.5)]
+    return np.sort(rows[np.argsort(matches["peptide_key"].to_numpy()[rows])[:_MOST_ROWS]])
 
 
 def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
-    """The feature that tells `lowest_matches` apart best, if any does."""
+    """The feature that tells the `lowest_rows` apart best, if any does."""
     targets, decoys = columns.compress(~is_decoy, axis=1), columns.compress(is_decoy, axis=1)
     # Twice as many targets means that right matches are among them, and they do differ.
     if not _FEWEST_ROWS <= targets.shape[1] <= 2 * decoys.shape[1]:
@@ -53,4 +93,35 @@ def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
         spread = auc(np.abs(first - centre), np.abs(second - centre))  # trees can use this too
         gaps.append(max(abs(auc(first, second) - 0.5), abs(spread - 0.5)))
     limit = max(_LEAKING_AUC, _LEAKING_Z * auc_error(targets.shape[1], decoys.shape[1]))
-    return int(np.argmax(gaps)) if max(gaps) > limit else None
+    return int(np.argmax(gaps)) if max(gaps) > limit else _joint_leak(columns, is_decoy, limit)
+
+
+def _joint_leak(columns: np.ndarray, is_decoy: np.ndarray, limit: float) -> int | None:
+    """The main part of a weighted sum of features that tells them apart on held-out rows.
+
+    A regularised model uses such a leak only faintly, which is enough to double the error.
+    """
+    columns, halves = columns.copy(), np.arange(len(is_decoy)) % 2 == 0
+    standardise(columns)
+    scores, weights = np.empty(len(is_decoy)), np.zeros(len(columns))
+    for half in (halves, ~halves):
+        own = fit_lda(columns.compress(half, axis=1), is_decoy[half], ridge=1e-7)
+        scores[~half] = own @ columns.compress(~half, axis=1)
+        weights += own
+    if auc(scores[is_decoy], scores[~is_decoy]) - 0.5 <= limit:
+        return None
+    return int(np.argmax(weights * columns.compress(is_decoy, axis=1).mean(axis=1)))
+
+
+def surplus_notes(psms: pl.DataFrame, lower_is_better: bool) -> list[str]:
+    """`psms` is a sample of the winners."""
+    ranking = Ranking.of(psms, psms["score"].to_numpy() * (-1 if lower_is_better else 1))
+    worst = ranking.is_decoy[ranking.bottom(0.5)]
+    if not len(worst) or worst.mean() < 0.55 or ranking.decoy_excess() < CLEAR_EXCESS:
+        return []
+    return [
+        f"There are far more decoys than targets among the worst matches: {worst.mean():.0%} of "
+        "them, where half are expected. If the targets were filtered or the search had more decoys "
+        "than targets, the q-values are too high. If the score has seen the labels, they are too "
+        "low. Give an unfiltered search with one decoy per target."
+    ]

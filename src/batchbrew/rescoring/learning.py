@@ -13,8 +13,11 @@ from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
-_TUNING_ROWS = 20_000
 _STABLE_SHARE = 0.002
+_FEWEST_TOP_DECOYS = 10
+_COST_SCALE = 0.022
+_DECOY_COST = 1.5
+_COST_RANGE = (0.02, 0.3)
 
 
 class Yield(NamedTuple):
@@ -68,10 +71,6 @@ class Labels:
     def yield_of(self, scores: np.ndarray) -> Yield:
         return self._best([self.ranked(scores)])[1]
 
-    def subset(self, rows: np.ndarray) -> "Labels":
-        spectra = None if self.spectra is None else self.spectra[rows]
-        return Labels(int(np.count_nonzero(rows < self.n_targets)), self.train_fdr, spectra)
-
     def best_feature(self, columns: np.ndarray) -> tuple[np.ndarray, Yield]:
         """A one-hot direction for the feature and sign that pass the most targets."""
         rankings = []
@@ -102,9 +101,9 @@ class TrainedFold:
     fold: Fold
     final: Yield
     loosest_fdr: float
-    is_single_feature: bool
     decoy_median: float
     decoy_spread: float
+    """From there to the mean of the best tenth of the winning decoys."""
 
 
 def standardise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -120,121 +119,86 @@ def standardise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def train_fold(
-    columns: np.ndarray,
-    labels: Labels,
-    inner_half: np.ndarray,
-    default_direction: np.ndarray | None,
-    training: Training,
+    columns: np.ndarray, labels: Labels, direction: np.ndarray, training: Training | None
 ) -> TrainedFold:
-    """`columns` is features and then ones × rows, targets first. It is standardised in place."""
+    """`columns` is features and then ones × rows, targets first. It is standardised in place.
+
+    Without `training`, and where that gains nothing, the fold scores by the starting `direction`.
+    """
     n_targets, n_rows = labels.n_targets, columns.shape[1]
     mean, scale = standardise(columns[:-1])
 
     def scores_of(weights: np.ndarray) -> np.ndarray:
         return weights.astype(np.float32) @ columns
 
-    direction, single = labels.best_feature(columns[:-1])
-    best_feature = start = np.append(direction, 0)
-    if default_direction is not None:
-        suggested = np.append(default_direction * scale, 0)
-        if labels.yield_of(scores_of(suggested))[:2] > single[:2]:
-            start = suggested
-    weights, n_iterations, loosest = best_feature, 0, single.fdr
-    if 0 < n_targets < n_rows:
+    start = np.append(direction * scale, 0)
+    weights = start = start / (np.abs(start).max() or 1)
+    final = first = labels.yield_of(scores_of(start))
+    n_iterations, loosest = 0, first.fdr
+    if training is not None and 0 < n_targets < n_rows:
         if training.model == "lda":
-            weights = fit_lda(columns, np.arange(n_rows) < n_targets)
+            learned = fit_lda(columns, np.arange(n_rows) < n_targets)
             n_iterations, loosest = 1, training.train_fdr
         else:
-            weights, n_iterations, loosest = _refine(columns, labels, inner_half, start, training)
-    final = labels.yield_of(scores_of(weights))
-    if final[:2] < single[:2] or not np.any(weights[:-1]):
-        weights, final = best_feature, single
-    decoys = scores_of(weights)[n_targets:].astype(float)
-    median, spread = (np.median(decoys), decoys.std()) if len(decoys) else (0.0, 1.0)
+            learned, n_iterations, loosest = _refine(columns, labels, start, first, training)
+        if (passed := labels.yield_of(scores_of(learned)))[:2] >= first[:2] and learned[:-1].any():
+            weights, final = learned, passed
+    scores = scores_of(weights).astype(float)
+    median, spread, winning = 0.0, 0.0, labels.ranked(scores)[1]
+    if len(winning):
+        median = np.median(scores[n_targets:])
+        spread = winning[-max(len(winning) // 10, _FEWEST_TOP_DECOYS) :].mean() - median
+    if spread <= 0 < n_rows:
+        spread = scores.std()
     fold = Fold(mean, scale, weights[:-1], float(weights[-1]), n_iterations)
-    is_single = np.array_equal(weights, best_feature)
-    return TrainedFold(fold, final, loosest, is_single, float(median), float(spread) or 1.0)
+    return TrainedFold(fold, final, loosest, float(median), float(spread) or 1.0)
 
 
 def _refine(
-    columns: np.ndarray,
-    labels: Labels,
-    inner_half: np.ndarray,
-    start: np.ndarray,
-    training: Training,
+    columns: np.ndarray, labels: Labels, start: np.ndarray, first: Yield, training: Training
 ) -> tuple[np.ndarray, int, float]:
     is_target = np.arange(columns.shape[1]) < labels.n_targets
     signs = np.where(is_target, 1, -1).astype(np.float32)
+    # Few positives for each feature call for more regularisation. Tuning it only adds luck.
+    cost = np.float32(np.clip(_COST_SCALE * (first.n_targets / len(columns)) ** 0.5, *_COST_RANGE))
+    decoy_costs = ~is_target * np.float32(_DECOY_COST * cost)
     weights, rounds, loosest = start, 0, training.train_fdr
     positives = np.zeros_like(is_target)
     while rounds < training.max_iter:
         scores = weights.astype(np.float32) @ columns
-        passed = labels.yield_of(scores)
+        passed = labels.yield_of(scores) if rounds else first
         loosest = max(loosest, passed.fdr)
         earlier, positives = positives, is_target & (labels.winning(scores) >= passed.cut)
         if np.count_nonzero(positives != earlier) <= _STABLE_SHARE * passed.n_targets:
             break
         if not passed.n_targets:
             break
-        if not rounds:
-            class_costs, weights = _tune_costs(
-                columns, labels, signs, positives, inner_half, passed.fdr, training.class_costs
-            )
-        weights = fit_svm(columns, signs, _row_costs(signs, positives, class_costs), weights)
+        weights = fit_svm(columns, signs, positives * cost + decoy_costs, weights)
         rounds += 1
     return weights, rounds, loosest
 
 
-def _row_costs(signs: np.ndarray, positives: np.ndarray, costs: tuple[float, float]) -> np.ndarray:
-    return positives * np.float32(costs[0]) + (signs < 0) * np.float32(costs[1])
-
-
-def _tune_costs(
-    columns: np.ndarray,
-    labels: Labels,
-    signs: np.ndarray,
-    positives: np.ndarray,
-    inner_half: np.ndarray,
-    fdr: float,
-    choices: Sequence[tuple[float, float]],
-) -> tuple[tuple[float, float], np.ndarray]:
-    """The class costs whose model, fitted on either half of the peptides, passes most in the other.
-
-    Spectra are in hash order, so every n-th is a fair sample.
-    """
-    stride = max(min(len(signs) // _TUNING_ROWS, int(positives.sum()) // 1000), 1)
-    spectra = np.arange(len(signs)) if labels.spectra is None else labels.spectra
-    is_drawn = spectra % stride == 0
-    halves = [np.flatnonzero(is_drawn & (inner_half == side)) for side in (True, False)]
-    passed = np.zeros(len(choices))
-    fitted = np.zeros((len(choices), len(columns)))
-    parts = [(rows, columns.take(rows, axis=1)) for rows in halves]
-    for (train, rows), (test, held_out) in (parts, parts[::-1]):
-        row_signs, test_labels = signs[train], labels.subset(test)
-        weights = None
-        for place, costs in enumerate(choices):
-            weights = fit_svm(
-                rows, row_signs, _row_costs(row_signs, positives[train], costs), weights
-            )
-            targets, decoys = test_labels.ranked(weights.astype(np.float32) @ held_out)
-            # Several cuts, since the count at one is too noisy to choose by.
-            passed[place] += sum(fdr_cut(targets, decoys, fdr * k).n_targets for k in (1, 2, 3))
-            fitted[place] += weights / 2
-    best = int(passed.argmax())
-    return choices[best], fitted[best]
-
-
 def have_cuts(trained: Sequence[TrainedFold], train_fdr: float) -> bool:
-    """Whether every fold has an FDR cut clearly above its median decoy."""
-    return all(
-        t.final.fdr == train_fdr and t.final.cut - t.decoy_median > t.decoy_spread for t in trained
-    )
+    """Whether most folds have an FDR cut clearly above their median decoy."""
+    return _usual_cut(trained, train_fdr) > 0.5
 
 
 def on_one_scale(trained: Sequence[TrainedFold], train_fdr: float) -> tuple[Fold, ...]:
-    """The FDR cut at 0 and the median decoy at -1, or else decoys at median 0 and spread 1."""
-    if have_cuts(trained, train_fdr):
-        return tuple(
-            replace(t.fold, zero=t.final.cut, unit=t.final.cut - t.decoy_median) for t in trained
-        )
-    return tuple(replace(t.fold, zero=t.decoy_median, unit=t.decoy_spread) for t in trained)
+    """All folds' decoys alike: their median at -1, and the FDR cut near 0 if there is one.
+
+    A fold's own cut rests on a few decoys, and is too noisy to scale it by.
+    """
+    cut = _usual_cut(trained, train_fdr) if have_cuts(trained, train_fdr) else 1
+    return tuple(
+        replace(t.fold, zero=t.decoy_median + cut * t.decoy_spread, unit=cut * t.decoy_spread)
+        for t in trained
+    )
+
+
+def _usual_cut(trained: Sequence[TrainedFold], train_fdr: float) -> float:
+    """In decoy spreads above the median decoy."""
+    cuts = [
+        (t.final.cut - t.decoy_median) / t.decoy_spread if t.final.fdr == train_fdr else 0
+        for t in trained
+    ]
+    return sorted(cuts)[(len(cuts) - 1) // 2]

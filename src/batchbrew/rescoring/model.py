@@ -1,7 +1,8 @@
 """A trained model: all that scoring needs, as versioned data."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,20 +10,19 @@ import polars as pl
 
 from batchbrew.errors import InputError, require
 from batchbrew.formats import documents
-from batchbrew.formats.evidence import is_charge_indicator
 from batchbrew.formats.paths import PathLike, as_path, write_whole
-from batchbrew.formats.psms import feature_values
 from batchbrew.rescoring.competition import (
     leading_peptides,
     spectrum_numbers,
     with_spectrum_numbers,
 )
+from batchbrew.rescoring.preparation import Preparation
 from batchbrew.stats.hashing import hash_text, seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import rows_by_value
 from batchbrew.stats.trees import Tree, sum_trees
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "model.json"
 SCORE_STEP = 2.0**-13
 """Scores lie on this grid, so that the table of counts per score stays small."""
@@ -31,33 +31,8 @@ _LINEAR_SHARE = 0.7
 
 
 @dataclass(frozen=True)
-class Fills:
-    """What stands in for a feature's missing and infinite cells, whatever their label."""
-
-    median: np.ndarray
-    lowest: np.ndarray
-    highest: np.ndarray
-
-    @classmethod
-    def of(cls, columns: np.ndarray, features: Sequence[str]) -> "Fills":
-        fills = np.zeros((3, len(features)), np.float32)
-        for place, (name, values) in enumerate(zip(features, columns, strict=True)):
-            ordered = np.sort(values[np.isfinite(values)])
-            if len(ordered):
-                middle = 0 if is_charge_indicator(name) else ordered[len(ordered) // 2]
-                fills[:, place] = middle, ordered[0], ordered[-1]
-        return cls(*fills)
-
-    def apply(self, columns: np.ndarray, places: Sequence[int]) -> None:
-        for place, values in zip(places, columns, strict=True):
-            if not np.isfinite(values).all():
-                fills = self.median[place], self.highest[place], self.lowest[place]
-                np.nan_to_num(values, False, *fills)
-
-
-@dataclass(frozen=True)
 class Fold:
-    """Scores the spectra of one fold. It was trained on all the others."""
+    """Scores the peptides of one fold. It was trained on all the others."""
 
     mean: np.ndarray
     scale: np.ndarray
@@ -72,7 +47,7 @@ class Fold:
     """The caller's own classifier, which cannot be saved."""
 
     def as_weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """The final score's weights on standardised and on raw features, the intercept last."""
+        """The score's weights on standardised and on prepared features, the intercept last."""
         intercept = (self.intercept - self.zero) / self.unit
         raw = self.weights / self.scale / self.unit
         raw_intercept = intercept - sum((raw * self.mean).tolist())
@@ -82,10 +57,14 @@ class Fold:
         raw = self.as_weights()[1]
         return weighted_sum(columns, raw[:-1], raw[-1])
 
-    def extended(self, columns: np.ndarray, linear: np.ndarray, margin: np.ndarray) -> np.ndarray:
-        """What a flexible model sees: standardised features, the linear score and its margin."""
-        standardised = (columns - self.mean[:, None]) / self.scale[:, None]
-        return np.vstack([standardised, linear, margin]).clip(-1e30, 1e30).astype(np.float32)
+    def extended(
+        self, columns: np.ndarray, spectra: np.ndarray | None, rows: np.ndarray
+    ) -> np.ndarray:
+        """What a flexible model sees of `rows`: features, the linear score and its margin."""
+        linear = self.score(columns)
+        standardised = (columns.take(rows, axis=1) - self.mean[:, None]) / self.scale[:, None]
+        stacked = np.vstack([standardised, linear[rows], margins(linear, spectra)[rows]])
+        return stacked.clip(-1e30, 1e30).astype(np.float32)
 
     def refined(self, extended: np.ndarray) -> np.ndarray:
         """Log-odds of being a target."""
@@ -101,11 +80,10 @@ class Fold:
 @dataclass(frozen=True, repr=False)
 class Model:
     kind: str
-    features: tuple[str, ...]
     seed: int
-    fills: Fills
+    preparation: Preparation
     start: np.ndarray
-    """Weights on the raw features, which pick each spectrum's leading peptide."""
+    """The weights that training started from."""
     folds: tuple[Fold, ...]
     runs: Mapping[str, "Model"] = field(default_factory=dict)
     """Runs with a model of their own. Any other run gets this one."""
@@ -113,41 +91,56 @@ class Model:
     """`folds` holds this many assignments of peptides to folds, whose scores are averaged."""
     reset: bool = False
     """Whether this is RESET's one model, which was trained on half of the decoys."""
+    folds_by_spectrum: bool = False
+    """Whether all matches of a spectrum take the fold of the one that leads it under `start`."""
 
     def score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
-        """Each match's score from the model that never saw its leading peptide."""
+        """Each match's score from the model that never saw its peptide."""
+        return self._by_run(matches, lambda model, own, rows: model._score(own, features[rows]))
+
+    def score_columns(self, matches: pl.DataFrame, columns: np.ndarray) -> np.ndarray:
+        """As `score`, from prepared features × matches."""
+        return self._by_run(matches, lambda model, own, rows: model._average(own, columns[:, rows]))
+
+    def _by_run(self, matches: pl.DataFrame, score: Callable[..., np.ndarray]) -> np.ndarray:
         if not self.runs:
-            return self._score(matches, features)
+            return score(self, matches, np.s_[:])
         scores = np.empty(matches.height)
         keys = hash_text(pl.Series(list(self.runs))).tolist()
         models = dict(zip(keys, self.runs.values(), strict=True))
         for key, rows in rows_by_value(matches["run_key"].to_numpy()):
-            model = models.get(key, self)
             taken = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
             own = with_spectrum_numbers(matches[taken]) if "spectrum" in matches else matches[taken]
-            scores[rows] = model._score(own, features[taken])
+            scores[rows] = score(models.get(key, self), own, taken)
         return scores
 
     def _score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
-        leaders, spectra = matches["peptide_key"].to_numpy(), spectrum_numbers(matches)
-        if spectra is not None:
-            used = np.flatnonzero(self.start).tolist()
-            start = weighted_sum(self._columns(features, used), self.start[used])
-            leaders = leading_peptides(matches, start)
+        if self.is_flexible or self.folds_by_spectrum:  # these need whole spectra
+            return self._average(matches, self.preparation.columns(features))
+        blocks = (slice(row, row + _BLOCK_ROWS) for row in range(0, matches.height, _BLOCK_ROWS))
+        scores = [self._average(matches[b], self.preparation.columns(features[b])) for b in blocks]
+        return np.concatenate([[], *scores])
+
+    def _average(self, matches: pl.DataFrame, columns: np.ndarray) -> np.ndarray:
+        peptides, spectra = matches["peptide_key"].to_numpy(), spectrum_numbers(matches)
+        if self.folds_by_spectrum:
+            peptides = leading_peptides(matches, weighted_sum(columns, self.start))
         size = len(self.folds) // self.n_repeats
         total = np.zeros(matches.height)
         for repeat in range(self.n_repeats):
-            folds = self.folds[repeat * size : (repeat + 1) * size]
-            numbers = fold_of(leaders, self.seed, size, repeat)
-            scores = np.empty(matches.height)
-            for fold, rows, columns in self._blocks(features, folds, numbers):
-                scores[rows] = fold.score(columns)
-            if self.is_flexible:
-                margin = margins(scores, spectra)
-                for fold, rows, columns in self._blocks(features, folds, numbers):
-                    scores[rows] = fold.refined(fold.extended(columns, scores[rows], margin[rows]))
-            total += scores
+            numbers = fold_of(peptides, self.seed, size, repeat)
+            for number, fold in enumerate(self.folds[repeat * size : (repeat + 1) * size]):
+                if not len(rows := np.flatnonzero(numbers == number)):
+                    continue
+                if self.is_flexible:
+                    total[rows] += fold.refined(fold.extended(columns, spectra, rows))
+                else:
+                    total[rows] += fold.score(columns.take(rows, axis=1))
         return np.round(total / (self.n_repeats * SCORE_STEP)) * SCORE_STEP + 0.0
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.preparation.features
 
     @property
     def is_flexible(self) -> bool:
@@ -156,21 +149,6 @@ class Model:
     @property
     def is_data(self) -> bool:
         return self.folds[0].estimator is None
-
-    def _blocks(
-        self, features: pl.DataFrame, folds: Sequence[Fold], numbers: np.ndarray
-    ) -> Iterator[tuple[Fold, np.ndarray, np.ndarray]]:
-        for first in range(0, features.height, _BLOCK_ROWS):
-            block = slice(first, first + _BLOCK_ROWS)
-            columns = self._columns(features[block], range(len(self.features)))
-            for number, fold in enumerate(folds):
-                if len(rows := np.flatnonzero(numbers[block] == number)):
-                    yield fold, first + rows, columns.take(rows, axis=1)
-
-    def _columns(self, matches: pl.DataFrame, places: Sequence[int]) -> np.ndarray:
-        columns = feature_columns(matches, [self.features[place] for place in places])
-        self.fills.apply(columns, places)
-        return columns
 
     @property
     def first_folds(self) -> tuple[Fold, ...]:
@@ -200,15 +178,29 @@ class Model:
         zeros, ones = np.zeros(len(features)), np.ones(len(features))
         folds = tuple(Fold(zeros, ones, row[:-1], float(row[-1]), 0) for row in weights)
         start = weights[:, :-1].mean(axis=0)
-        return cls("svm", tuple(features), seed, Fills(zeros, zeros, zeros), start, folds)
+        return cls("svm", seed, Preparation.none(features), start, folds, folds_by_spectrum=True)
+
+    def with_weights_of(self, edited: "Model") -> "Model":
+        """This model, unless the weights that were written beside it have been changed."""
+        require(
+            edited.features == self.features,
+            "The features of the weights are not those of the model in the file's third line. "
+            "Remove that line to apply the weights to the features as they are given.",
+        )
+        own, given = (np.array([f.as_weights()[1] for f in m.first_folds]) for m in (self, edited))
+        if own.shape == given.shape and np.allclose(own, given, rtol=1e-9, atol=0):
+            return self
+        return replace(self, folds=edited.folds, n_repeats=1)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         """Read a saved model, or the one in a result folder."""
         path = as_path(path)
-        document = documents.load(
-            path / FILE_NAME if path.is_dir() else path, "model", FORMAT_VERSION
-        )
+        return cls.decode(None, path / FILE_NAME if path.is_dir() else path)
+
+    @classmethod
+    def decode(cls, data: bytes | None, path: Path) -> "Model":
+        document = documents.load(path, "model", FORMAT_VERSION, data)
         try:
             return cls._restore(document["model"])
         except (KeyError, TypeError, ValueError) as error:
@@ -216,16 +208,24 @@ class Model:
 
     @classmethod
     def _restore(cls, content: Mapping[str, Any]) -> "Model":
+        if "preparation" not in content:  # format version 1
+            features = content["features"]
+            preparation = {
+                "features": features,
+                "transforms": [{}] * len(features),
+                **content["fills"],
+            }
+            content = {**content, "preparation": preparation, "folds_by_spectrum": True}
         return cls(
             content["kind"],
-            tuple(content["features"]),
             content["seed"],
-            documents.restore(Fills, content["fills"]),
+            Preparation.restore(content["preparation"]),
             np.array(content["start"], float),
             tuple(documents.restore(Fold, fold) for fold in content["folds"]),
             {run: cls._restore(model) for run, model in content["runs"].items()},
             content["n_repeats"],
             content["reset"],
+            content["folds_by_spectrum"],
         )
 
     def __repr__(self) -> str:
@@ -234,22 +234,8 @@ class Model:
         )
 
 
-def feature_columns(
-    matches: pl.DataFrame, features: Sequence[str], then_ones: bool = False
-) -> np.ndarray:
-    """A features × matches array, with NaN for missing cells."""
-    columns = np.empty((len(features) + then_ones, matches.height), np.float32)
-    columns[len(features) :] = 1
-    for place, name in enumerate(features):
-        values = feature_values(matches, name)
-        columns[place] = np.nan if values is None else values.to_numpy()
-    return columns
-
-
-def fold_of(
-    leading_peptide_keys: np.ndarray, seed: int, n_folds: int, repeat: int = 0
-) -> np.ndarray:
-    return (seeded(leading_peptide_keys, seed, "fold" + "+" * repeat) % n_folds).astype(np.uint8)
+def fold_of(peptide_keys: np.ndarray, seed: int, n_folds: int, repeat: int = 0) -> np.ndarray:
+    return (seeded(peptide_keys, seed, "fold" + "+" * repeat) % n_folds).astype(np.uint8)
 
 
 def is_training_decoy(matches: pl.DataFrame, seed: int) -> np.ndarray:

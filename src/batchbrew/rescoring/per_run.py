@@ -12,6 +12,7 @@ from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.sample import Trainer
 
 _SAMPLE_ROWS = 100_000
+_MOST_REPEATS = 3
 
 
 def train_runs(engine: Engine, data: Input, trainer: Trainer) -> Mapping[str, Model]:
@@ -47,10 +48,9 @@ def _train_bucket(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> di
     models = {}
     for (key,), drawn in read_all(pieces).partition_by("run_key", as_dict=True).items():
         sample, start = trainer.prepare(drawn)
-        trained = [
-            trainer.train_fold(trainer.training_rows(sample, number))
-            for number in range(trainer.training.n_folds)
-        ]
+        n_repeats = min(trainer.n_repeats(start, sample.height), _MOST_REPEATS)
+        numbers = range(trainer.training.n_folds * n_repeats)
+        trained = [trainer.train_fold(sample, start, number) for number in numbers]
         if have_cuts(trained, trainer.training.train_fdr):
             models[key] = trainer.model(start, trained)
     return models

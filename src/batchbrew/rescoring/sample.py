@@ -9,20 +9,13 @@ import polars as pl
 
 from batchbrew.engine.store import Piece
 from batchbrew.errors import listing, require
-from batchbrew.formats.psms import feature_column, split_features
+from batchbrew.formats.psms import is_feature, split_features
 from batchbrew.rescoring.boosting import Boosted, boost_fold
 from batchbrew.rescoring.competition import leading_peptides, spectrum_numbers, with_spectra
 from batchbrew.rescoring.counters import counters
-from batchbrew.rescoring.leaks import lowest_matches, separating_features, worst_leak
 from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
-from batchbrew.rescoring.model import (
-    Fills,
-    Fold,
-    Model,
-    feature_columns,
-    fold_of,
-    is_training_decoy,
-)
+from batchbrew.rescoring.model import Fold, Model, fold_of, is_training_decoy
+from batchbrew.rescoring.preparation import Preparation
 from batchbrew.rescoring.settings import Training
 from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
@@ -30,18 +23,29 @@ from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import all_distinct
 
 _NOT_FOR_TRAINING = ("spectrum_id", "peptidoform", "peptide", "flanked", "group", "row")
+_STEADY_POSITIVES = 9_000
+_REPEATED_CELLS = 20_000_000
+_MOST_TRAINED_FOLDS = 36
+_KEPT = ("run_key", "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy")
 
 
 @dataclass(frozen=True)
 class Start:
     """What a sample settles before any fold is trained."""
 
-    fills: Fills
+    preparation: Preparation
     direction: np.ndarray
+    """The best single feature, or the caller's or the file's direction if that passes more."""
     n_positives: int
-    separating: list[int]
-    """Features that all but separate targets from decoys."""
     counters: list[int]
+
+
+def sample_columns(
+    sample: pl.DataFrame, rows: np.ndarray | slice = np.s_[:], then_ones: bool = False
+) -> np.ndarray:
+    """The prepared features × matches."""
+    features = [sample[name].to_numpy()[rows] for name in filter(is_feature, sample.columns)]
+    return np.stack(features + [np.ones_like(features[0])] * then_ones)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Trainer:
     estimator: Any = None
     counted_rows: int = 0
     """The size of the input, where features that just count its rows are to be looked for."""
+    preparation: Preparation | None = None
+    """A saved model's, in place of one that is fitted to the sample."""
 
     def draw(self, pieces: Sequence[Piece], shares: float | pl.DataFrame) -> pl.DataFrame:
         """`shares` is the chance of a spectrum to be drawn: one for all, or a `share` by run."""
@@ -67,32 +73,28 @@ class Trainer:
         return pl.concat(tables, how="diagonal_relaxed")
 
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
-        """Filled rows with their leading peptides, targets first and otherwise in hash order."""
+        """Rows with prepared features, targets first and otherwise in hash order."""
         matches, values = split_features(drawn)
         matches = with_spectra(matches, self.seed)
         order = (matches["spectrum_key"].to_numpy() >> 33 << 32) | matches["tie"].to_numpy()
         order |= matches["is_decoy"].to_numpy().astype(np.uint64) << 63
-        columns = feature_columns(values, self.features)
+        preparation = self.preparation or Preparation.of(values, self.features)
+        columns = preparation.columns(values)
         rows = sorting_order(order) if all_distinct(order) else np.lexsort((*columns, order))
         for column in columns:  # one at a time, they stay in cache
             column[:] = column[rows]
-        kept = ("spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy")
-        matches = matches.select(*kept, pl.col("^spectrum$"))[rows]
-        fills = Fills.of(columns, self.features)
-        fills.apply(columns, range(len(self.features)))
-        labels = self._labels(matches)
+        matches = matches.select(*_KEPT, pl.col("^spectrum$"))[rows]
+        labels = self.labels(matches)
         direction, passed = labels.best_feature(columns)
         if self.default_direction is not None:
-            suggested = labels.yield_of(weighted_sum(columns, self.default_direction))
-            if suggested[:2] > passed[:2]:
-                direction, passed = self.default_direction, suggested
-        leaders = leading_peptides(matches, weighted_sum(columns, direction))
-        names = [feature_column(name, self.features) for name in self.features]
-        table = matches.with_columns(*map(pl.Series, names, columns), leader=leaders)
+            suggested = preparation.for_prepared(self.default_direction, values)
+            if (own := labels.yield_of(weighted_sum(columns, suggested)))[:2] > passed[:2]:
+                direction, passed = suggested, own
+        names = [f"feature:{name}" for name in self.features]
         n_positives = passed.n_targets * (passed.fdr == self.training.train_fdr)
-        separating = separating_features(columns, labels.n_targets)
         numbering = counters(drawn, self.features, self.counted_rows) if self.counted_rows else []
-        return table, Start(fills, direction, n_positives, separating, numbering)
+        start = Start(preparation, direction, n_positives, numbering)
+        return matches.with_columns(map(pl.Series, names, columns)), start
 
     def without(self, places: Sequence[int]) -> "Trainer":
         kept = [place for place in range(len(self.features)) if place not in places]
@@ -107,62 +109,67 @@ class Trainer:
             self, features=tuple(self.features[p] for p in kept), default_direction=default
         )
 
-    def training_rows(self, sample: pl.DataFrame, number: int | None) -> pl.DataFrame:
-        """The rows for one fold of one repeat, numbered through. None gives RESET's rows."""
-        if number is not None:
-            repeat, fold = divmod(number, self.training.n_folds)
-            return sample.filter(
-                fold_of(sample["leader"].to_numpy(), self.seed, self.training.n_folds, repeat)
-                != fold
-            )
-        # The decoys that estimate the error pass for targets, also in the order of the rows.
-        hidden = sample.with_columns(is_decoy=is_training_decoy(sample, self.seed))
-        blind = hidden.sort("is_decoy", "spectrum_key", pl.col("tie") // 2)
-        return (
-            blind.filter(pl.col("peptide_key") == pl.col("leader"))
-            .unique("leader", keep="first", maintain_order=True)
-            .drop("spectrum", strict=False)
-        )
+    def train_fold(self, sample: pl.DataFrame, start: Start, number: int | None) -> TrainedFold:
+        rows, taken = self._training_rows(sample, start, number)
+        columns, labels = sample_columns(sample, taken, then_ones=True), self.labels(rows)
+        # RESET may not see the decoys that estimate the error, not even to choose its start.
+        direction = labels.best_feature(columns[:-1])[0] if number is None else start.direction
+        return train_fold(columns, labels, direction, self.training)
 
-    def train_fold(self, rows: pl.DataFrame) -> TrainedFold:
-        columns = feature_columns(rows, self.features, then_ones=True)
-        return train_fold(
-            columns,
-            self._labels(rows),
-            self._inner_half(rows),
-            self.default_direction,
-            self.training,
-        )
+    def start_as_fold(self, sample: pl.DataFrame, start: Start) -> TrainedFold:
+        columns = sample_columns(sample, then_ones=True)
+        return train_fold(columns, self.labels(sample), start.direction, None)
 
-    def boost_fold(self, rows: pl.DataFrame, fold: Fold, checks: bool) -> Boosted:
-        columns = feature_columns(rows, self.features)
-        return boost_fold(
-            fold,
-            columns,
-            self._labels(rows),
-            self._inner_half(rows),
-            self.seed,
-            self.estimator,
-            checks,
-        )
+    def n_repeats(self, start: Start, n_rows: int) -> int:
+        """Averaging over assignments of peptides to folds takes out the luck of small input."""
+        wanted = round(_STEADY_POSITIVES / max(start.n_positives, 1))
+        affordable = _REPEATED_CELLS // max(n_rows * len(self.features), 1)
+        return max(min(wanted, affordable, _MOST_TRAINED_FOLDS // self.training.n_folds), 1)
+
+    def boost_fold(
+        self, sample: pl.DataFrame, start: Start, number: int | None, fold: Fold, checks: bool
+    ) -> Boosted:
+        rows, taken = self._training_rows(sample, start, number)
+        # A margin needs every rival, but only their features.
+        features = fold.extended(sample_columns(sample), spectrum_numbers(sample), taken)
+        labels, half = self.labels(rows), self._inner_half(rows)
+        return boost_fold(fold, features, labels, half, self.seed, self.estimator, checks)
 
     def model(self, start: Start, trained: Sequence[TrainedFold]) -> Model:
         folds = on_one_scale(trained, self.training.train_fdr)
+        n_repeats = max(len(folds) // self.training.n_folds, 1)
         return Model(
-            self.training.model, self.features, self.seed, start.fills, start.direction, folds
+            self.training.model, self.seed, start.preparation, start.direction, folds, {}, n_repeats
         )
 
-    def worst_leak(self, sample: pl.DataFrame, scores: np.ndarray) -> int | None:
-        rows = np.flatnonzero(self._labels(sample).winning(scores) > -np.inf)
-        rows = rows[sorting_order(sample["spectrum_key"].to_numpy()[rows])]  # blind to the label
-        is_decoy, peptides = (sample[name].to_numpy()[rows] for name in ("is_decoy", "peptide_key"))
-        rows = rows[lowest_matches(is_decoy, scores[rows], peptides)]
-        drawn = sample[np.sort(rows)]
-        return worst_leak(feature_columns(drawn, self.features), drawn["is_decoy"].to_numpy())
-
-    def _inner_half(self, rows: pl.DataFrame) -> np.ndarray:
-        return seeded(rows["leader"].to_numpy(), self.seed, "inner split") % 2 == 0
-
-    def _labels(self, sample: pl.DataFrame) -> Labels:
+    def labels(self, sample: pl.DataFrame) -> Labels:
         n_targets = sample.height - int(sample["is_decoy"].sum())
         return Labels(n_targets, self.training.train_fdr, spectrum_numbers(sample))
+
+    def _training_rows(
+        self, sample: pl.DataFrame, start: Start, number: int | None
+    ) -> tuple[pl.DataFrame, np.ndarray]:
+        """Those of one fold of one repeat, numbered through, and their places. None is RESET."""
+        matches = sample.drop([name for name in sample.columns if is_feature(name)]).with_row_index(
+            "place"
+        )
+        if number is not None:
+            repeat, fold = divmod(number, self.training.n_folds)
+            peptides = matches["peptide_key"].to_numpy()
+            rows = matches.filter(
+                fold_of(peptides, self.seed, self.training.n_folds, repeat) != fold
+            )
+            return rows, rows["place"].to_numpy()
+        leaders = leading_peptides(matches, weighted_sum(sample_columns(sample), start.direction))
+        # The decoys that estimate the error pass for targets, also in the order of the rows.
+        rows = (
+            matches.with_columns(is_decoy=is_training_decoy(matches, self.seed))
+            .filter(matches["peptide_key"] == leaders)
+            .sort("is_decoy", "spectrum_key", pl.col("tie") // 2)
+            .unique("peptide_key", keep="first", maintain_order=True)
+            .drop("spectrum", strict=False)
+        )
+        return rows, rows["place"].to_numpy()
+
+    def _inner_half(self, rows: pl.DataFrame) -> np.ndarray:
+        return seeded(rows["peptide_key"].to_numpy(), self.seed, "inner split") % 2 == 0

@@ -18,8 +18,6 @@ class Training:
     max_iter: int = 10
     per_run: bool = False
     initial_weights: dict[str, float] | None = None
-    class_costs: tuple[tuple[float, float], ...] = ((0.3, 0.3), (0.3, 1), (0.3, 3), (1, 3))
-    """The SVM's costs for positives and for decoys, to choose from."""
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)

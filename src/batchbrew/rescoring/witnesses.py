@@ -1,0 +1,117 @@
+"""Single features as witnesses, for a model that has too many decoys among its worst matches.
+
+If they have as many among theirs, the search is at fault. If not, the model has found a leak, and
+the matches that a witness ranks lowest show through which feature.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from batchbrew.rescoring.leaks import Ranking, lowest_rows
+from batchbrew.rescoring.learning import Labels
+from batchbrew.rescoring.model import Model
+from batchbrew.stats.quantiles import auc
+from batchbrew.stats.qvalues import fdr_cut
+
+EVEN_SHARE = 0.505
+"""Half, and a margin for the few decoys that a database loses or gains."""
+_LOOSE_FDR = 0.1
+_FEWEST_PASSING = 50
+_MOST_WITNESSES = 6
+_DILUTED_SHARE = 0.42
+_SOME_EXCESS = 2.5
+
+
+@dataclass(frozen=True)
+class Witness:
+    feature: int
+    ranking: Ranking
+    is_strong: bool
+    """Whether it passes at least half as much as the best, so that its worst matches are wrong."""
+
+    @property
+    def _worst(self) -> np.ndarray:
+        return self.ranking.is_decoy[self.ranking.bottom(0.3)]
+
+    @property
+    def decoy_share(self) -> float:
+        return float(self._worst.sum() + 0.5) / (len(self._worst) + 1)
+
+    @property
+    def error(self) -> float:
+        return 0.5 / np.sqrt(len(self._worst) + 1)
+
+    @property
+    def is_balanced(self) -> bool:
+        return _DILUTED_SHARE <= self.decoy_share <= 0.5 + 2 * self.error
+
+
+def call_witnesses(
+    sample: pl.DataFrame, columns: np.ndarray, labels: Labels, excluded: Collection[int] = ()
+) -> list[Witness]:
+    """The features that pass most on their own, best first."""
+    yields = [
+        max((fdr_cut(*labels.ranked(s * values), _LOOSE_FDR).n_targets, s) for s in (1, -1))
+        for values in columns
+    ]
+    ranked = sorted(set(range(len(columns))) - set(excluded), key=lambda p: (-yields[p][0], p))
+    witnesses = []
+    for turn, place in enumerate(ranked[:_MOST_WITNESSES]):
+        passed, sign = yields[place]
+        is_strong = 2 * passed >= yields[ranked[0]][0]
+        if passed >= _FEWEST_PASSING and (is_strong or turn == 1):
+            witnesses.append(Witness(place, Ranking.of(sample, sign * columns[place]), is_strong))
+    return witnesses
+
+
+def innocent_share(witnesses: Sequence[Witness], ranking: Ranking) -> float:
+    """The share of decoys among wrong matches that the search itself accounts for."""
+    if not witnesses:  # with nothing to find, all matches are wrong
+        return max(float(ranking.is_decoy.mean()), EVEN_SHARE)
+    best, *others = witnesses
+    if best.ranking.decoy_excess() < _SOME_EXCESS:
+        return EVEN_SHARE
+    for other in others:  # the best feature may be the leak. A weak one has right matches low down
+        margin = (0.02 if other.is_strong else 0.05) + 2 * other.error
+        if other.is_balanced and best.decoy_share - other.decoy_share > margin:
+            return EVEN_SHARE
+    return max(EVEN_SHARE, *(witness.decoy_share for witness in witnesses)) + 0.03
+
+
+def culprit(
+    model: Model, sample: pl.DataFrame, columns: np.ndarray, witnesses: Sequence[Witness]
+) -> int:
+    """The feature without which the model is worst at telling wrong targets from decoys."""
+    trusted = [witness for witness in witnesses if witness.is_balanced] or witnesses
+    blame = np.zeros(len(columns))
+    for witness in trusted:
+        own = _losses(model, sample, columns, lowest_rows(sample, witness.ranking))
+        own[witness.feature] = 0
+        blame += own
+    if not blame.max() > 0:
+        blame = _losses(model, sample, columns, np.arange(sample.height))
+    return int(blame.argmax())
+
+
+def _losses(
+    model: Model, sample: pl.DataFrame, columns: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """How far the AUC on these rows falls when each feature is held at its median."""
+    matches, columns = sample.drop("spectrum", strict=False)[rows], columns.take(rows, axis=1)
+    is_decoy = matches["is_decoy"].to_numpy()
+    if is_decoy.all() or not is_decoy.any():
+        return np.zeros(len(columns))
+
+    def separation() -> float:
+        scores = model.score_columns(matches, columns)
+        return auc(scores[~is_decoy], scores[is_decoy])
+
+    whole, losses = separation(), []
+    for values in columns:
+        kept, values[:] = values.copy(), np.median(values)
+        losses.append(whole - separation())
+        values[:] = kept
+    return np.array(losses)
