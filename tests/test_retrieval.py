@@ -183,10 +183,42 @@ def test_nothing_is_dropped_in_silence():
     assert result.candidates.filter("is_correct")["smiles"].to_list() == [ESTERS[1], odd[1]]
 
 
-def test_the_cap_cannot_see_the_truth():
+def test_a_cap_keeps_the_best_and_cannot_see_the_truth():
     lists = {smiles: [smiles, *(other for other in ESTERS if other != smiles)] for smiles in ESTERS}
-    capped = bb.retrieve(library(), lists, max_candidates=5).candidates
-    assert capped["candidate_id"].n_unique() == capped["is_correct"].sum() == 5
+    whole, capped = (bb.retrieve(library(), lists, max_candidates=n) for n in (None, 5))
+    best = pl.col("score").sort(descending=True)
+    assert dict(capped.candidates.group_by("spectrum_id").agg(best).rows()) == dict(
+        whole.candidates.group_by("spectrum_id").agg(best.head(5)).rows()
+    )
+    assert capped.problems["problem"].to_list() == ["had its list cut to 5"] * len(ESTERS)
+    noise = library().with_columns(mzs=pl.lit([1.5, 2.5, 3.5]))
+    tied = bb.retrieve(noise, lists, max_candidates=5).candidates
+    assert tied["candidate_id"].n_unique() == tied["is_correct"].sum() == 5
+
+
+def test_a_long_list_is_not_cut():
+    chains = [
+        f"{'C' * a}O{'C' * b}N{'C' * (26 - a - b)}" for a in range(26) for b in range(1, 27 - a)
+    ]
+    spectrum = (
+        library()
+        .head(1)
+        .with_columns(precursor_mz=mass(chains[0]) + PROTON, smiles=pl.lit(chains[0]))
+        .drop("formula")
+    )
+    found = bb.retrieve(spectrum, pl.DataFrame({"smiles": chains})).candidates
+    assert found.height == len(chains) > 256
+
+
+def test_formulas_are_in_hill_order():
+    expected = {
+        "ClCBr": "CH2BrCl",
+        "OB(O)c1ccccc1": "C6H7BO2",
+        "NCl": "ClH2N",
+        "CC(=O)[O-].[Na+]": "C2H4O2",
+    }
+    found = bb.retrieve(library().head(1), {"s000": list(expected)}).candidates
+    assert dict(found["smiles", "formula"].rows()) == expected
 
 
 def test_a_second_job_computes_no_structure_again(monkeypatch):

@@ -14,7 +14,7 @@ from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
 @click.option("--by", type=click.Choice(["mass", "formula"]), help="How to search a table [mass].")
 @click.option("--ppm", type=float, help="For the precursor [10].")
 @click.option("--fragment-ppm", type=float, help="For the fragments [15].")
-@click.option("--max-candidates", type=int, metavar="N", help="[256 from a table, all from JSON]")
+@click.option("--max-candidates", type=int, metavar="N", help="Keep the N best of each list [all].")
 @click.option("--fold", metavar="NAME", help="Take only the spectra of this fold.")
 @spectrum_options
 def retrieve(spectra: tuple[str, ...], **options: Any) -> None:

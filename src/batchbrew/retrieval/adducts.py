@@ -47,8 +47,11 @@ def parse_formula(formula: str) -> Counter[str]:
 
 
 def plain_formula(formula: str) -> str:
-    """Equal for all ways to write one composition."""
-    return "".join(f"{element}{n}" for element, n in sorted(parse_formula(formula).items()))
+    """In Hill order, so it is equal for all ways to write one composition."""
+    counts = parse_formula(formula)
+    first = ("C", "H") if "C" in counts else ()
+    elements = sorted(counts, key=lambda element: (element not in first, element))
+    return "".join(f"{e}{counts[e]}" if counts[e] != 1 else e for e in elements)
 
 
 @cache

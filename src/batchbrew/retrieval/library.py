@@ -18,7 +18,7 @@ from batchbrew.formats.paths import PathLike, write_whole
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.fragments import MOST_ATOMS, fragment
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _LONGEST_SMILES = 2000
 _TASK_STRUCTURES = 2000
 _PROPERTIES = {"smiles": pl.String, "mass": pl.Float64, "formula": pl.String}

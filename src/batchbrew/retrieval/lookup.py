@@ -17,17 +17,12 @@ from batchbrew.formats.streams import read_text
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.annotated import Problems
 from batchbrew.retrieval.library import Library
-from batchbrew.stats.hashing import hash_text, seeded
-
-LOOKUP_CAP = 256
 
 
 @dataclass(frozen=True)
 class Search:
     by: str
     ppm: float
-    most: int | None
-    seed: int
 
 
 class _StructureColumns:
@@ -52,7 +47,6 @@ def candidate_lists(
     sources = (
         [] if is_frame(candidates) or isinstance(candidates, Mapping) else find_sources(candidates)
     )
-    most = search.most
     if len(sources) == 1 and sources[0].extension == "json":
         try:
             candidates = json.loads(read_text(sources[0]))
@@ -67,17 +61,7 @@ def candidate_lists(
     else:
         table = _structure_table(candidates, list(map(Span, sources)), search.by, library, problems)
         spectra, lists = (_by_mass if search.by == "mass" else _by_formula)(spectra, table, search)
-        most = most or LOOKUP_CAP
-    lists = lists.drop_nulls().unique()
-    if most:  # a hash of the structure makes the cut, and it cannot see the truth
-        is_long = pl.len().over("list") > most
-        problems.note(
-            spectra.join(lists.filter(is_long), on="list", how="semi"),
-            f"had its list cut to {most}",
-        )
-        lists = lists.with_columns(draw=seeded(hash_text(lists["smiles"]), search.seed, "cap"))
-        lists = lists.filter(pl.col("draw").rank("ordinal").over("list") <= most).drop("draw")
-    return spectra, lists
+    return spectra, lists.drop_nulls().unique()
 
 
 def _given_lists(

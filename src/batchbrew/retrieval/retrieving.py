@@ -16,6 +16,7 @@ from batchbrew.retrieval.lookup import Search, candidate_lists
 from batchbrew.retrieval.network import FingerprintModel
 from batchbrew.retrieval.scoring import score_lists
 from batchbrew.retrieval.work import HAS_NO_PEAKS, Work, only_fold, opened
+from batchbrew.stats.hashing import hash_text, seeded
 
 _PAIRS_PER_TASK = 50_000
 
@@ -61,7 +62,7 @@ def retrieve(
     model
         From `train`. Its cosine is the `score`; without it, fragment evidence is.
     max_candidates
-        By default 256 for a search, and no limit for given lists.
+        Keep only this many for each spectrum: those with the best `score`. All are scored.
     fold
         Take only the spectra of this fold.
     """
@@ -76,9 +77,11 @@ def retrieve(
     with opened(spectra, ["candidates"], cache_dir, options) as work:
         engine = work.job.engine
         table = only_fold(work.spectra, fold) if fold else work.spectra
-        table, tasks = _matched(work, table, candidates, Search(by, ppm, max_candidates, seed))
+        table, tasks = _matched(work, table, candidates, Search(by, ppm))
         with engine.in_processes(len(tasks) > 1) as pool:
             scored = pool.map("Scoring", score_lists, tasks, model=model, fragment_ppm=fragment_ppm)
+        if max_candidates:
+            scored = _best(scored, max_candidates, seed, work.problems)
         unknown = [] if table["truth"].count() else ["is_correct", "molecule"]
         unknown += ["run"] if (table["run"] == "").all() else []
         summary = {
@@ -91,6 +94,23 @@ def retrieve(
             {"candidates": [engine.store.emit(part.drop(unknown)) for part in scored]}, summary, {}
         )
     return Retrieval(tables["candidates"], tables["problems"], summary)
+
+
+def _best(
+    scored: list[pl.DataFrame], most: int, seed: int, problems: Problems
+) -> list[pl.DataFrame]:
+    """A hash settles ties, so that neither the order of a list nor the truth can."""
+    place = pl.int_range(pl.len()).over("run", "spectrum_id", order_by=[-pl.col("score"), "draw"])
+    ranked = [
+        part.with_columns(draw=seeded(hash_text(part["candidate_id"]), seed, "cap")).with_columns(
+            place=place
+        )
+        for part in scored
+    ]
+    problems.note(
+        pl.concat(part.filter(place=most) for part in ranked), f"had its list cut to {most}"
+    )
+    return [part.filter(pl.col("place") < most).drop("draw", "place") for part in ranked]
 
 
 def _matched(

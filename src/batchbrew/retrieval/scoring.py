@@ -51,13 +51,14 @@ def score_lists(
     spectrum, candidate = np.hstack(pairs)
     names = ["score", *(f"evidence_{name}" for name in evidence.NAMES)]
     table = spectra.select("run", "spectrum_id", "precursor_mz", "truth")[spectrum]
-    table = table.hstack(lists.select("smiles", candidate_id="inchikey")[candidate])
+    table = table.hstack(lists.select("smiles", "formula", candidate_id="inchikey")[candidate])
     return table.select(
         "run",
         "spectrum_id",
         "candidate_id",
         *map(pl.Series, names, np.hstack(values).round(_DECIMALS)),
         "smiles",
+        "formula",
         "precursor_mz",
         is_correct=pl.col("truth") == pl.col("candidate_id"),
         molecule="truth",
