@@ -169,7 +169,7 @@ def _describe(
     ids_are_positions: bool,
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The spectra with known truth: those that tune, and the others."""
-    lists = load(partition, settings.sign)
+    lists = load(partition, scorer.sign(settings.sign))
     described = Described(lists, scorer, settings.condition_on)
     molecules = molecule_keys(lists, ids_are_positions)
     spectra = described.spectra.drop("has_truth")

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
-from batchbrew.conformal.groups import Groups
+from batchbrew.conformal.groups import Groups, Seen
 from batchbrew.conformal.lists import Lists, Partition, load, row_counts
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import Settings
@@ -28,6 +28,7 @@ class Cutter:
     settings: Settings
     scorer: Scorer
     groups: Groups
+    seen: Seen
     ids_are_positions: bool
     thresholds: Thresholds
     wrong_confidences: np.ndarray
@@ -41,6 +42,7 @@ class Cutter:
             fitted.settings,
             fitted.scorer,
             fitted.groups,
+            Seen.of(fitted.spectra, fitted.settings),
             fitted.ids_are_positions,
             Thresholds.of(fitted.thresholds, fitted.spectra, fitted.settings, shift),
             np.sort(molecules[CONFIDENCE].filter(~molecules["top_correct"]).to_numpy()),
@@ -48,8 +50,10 @@ class Cutter:
         )
 
     def describe(self, partition: Partition) -> Described:
-        lists = load(partition, -1 if (self.scorer.weights or (1,))[0] < 0 else 1)
-        return Described(lists, self.scorer, self.settings.condition_on)
+        lists = load(partition, self.scorer.sign(self.settings.sign))
+        described = Described(lists, self.scorer, self.settings.condition_on)
+        described.spectra = self.seen.respelled(described.spectra)
+        return described
 
 
 @dataclass
@@ -93,6 +97,7 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
     lists, spectra = described.lists, described.spectra
     groups = cutter.groups.assign(spectra)
     thresholds, flags = cutter.thresholds.for_spectra(spectra, groups)
+    thresholds, flags = cutter.seen.withheld(spectra, thresholds, flags)
     mask, cutoffs = np.empty(lists.lengths.sum(), bool), np.empty(len(groups))
     sizes = np.empty(len(groups), np.int64)
     for block, probabilities in described.blocks:

@@ -52,7 +52,7 @@ class Fitted:
             return cls(
                 documents.restore(Settings, document["settings"]),
                 tuple(document["evidence"]),
-                documents.restore(Scorer, document["scorer"]),
+                documents.restore(Scorer, {"revision": 1} | document["scorer"]),
                 Groups(tuple(axes), np.array(document["groups"]["centres"])),
                 tuple(Threshold(**threshold) for threshold in document["thresholds"]),
                 document["ids_are_positions"],

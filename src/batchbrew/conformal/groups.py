@@ -1,11 +1,12 @@
 """Spectra as points in the space of the conditioning variables, and clusters of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
+from batchbrew.conformal.settings import COMPUTED_VARIABLES, Settings
 from batchbrew.formats.candidates import variable_column
 from batchbrew.stats.grouping import count_below
 from batchbrew.stats.hashing import uniform
@@ -13,6 +14,7 @@ from batchbrew.stats.segments import count_distinct
 
 _MOST_GROUPS = 10
 _MOST_CATEGORIES = 50
+UNSEEN = "category not in the calibration"
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,57 @@ class Groups:
         for edge in steps[firsts[firsts < len(steps)]]:
             groups += numbers >= edge
         return groups.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The values that calibration spectra have. No threshold speaks for any other."""
+
+    categories: Mapping[str, pl.Series]
+    """By column. A missing value is a category too."""
+    always_given: tuple[str, ...]
+    """The columns of numbers in which none was missing."""
+
+    @classmethod
+    def of(cls, calibration: pl.DataFrame, settings: Settings) -> "Seen":
+        names = () if settings.method == "marginal" else settings.condition_on
+        columns = [calibration[variable_column(n)] for n in names if n not in COMPUTED_VARIABLES]
+        return cls(
+            {c.name: c.unique() for c in columns if c.dtype == pl.String},
+            tuple(
+                c.name for c in columns if c.dtype.is_float() and not c.fill_nan(None).has_nulls()
+            ),
+        )
+
+    def respelled(self, spectra: pl.DataFrame) -> pl.DataFrame:
+        """Programs differ in case and blanks, as in `False` and `false`."""
+        for name, seen in self.categories.items():
+            given, plain = pl.col(name), pl.col(name).str.strip_chars().str.to_lowercase()
+            clear = (
+                seen.to_frame().drop_nulls().with_columns(plain=plain).unique("plain", keep="none")
+            )
+            spectra = spectra.with_columns(
+                plain.replace_strict(
+                    clear["plain"], clear[name], default=given, return_dtype=pl.String
+                )
+            )
+        return spectra
+
+    def withheld(
+        self, spectra: pl.DataFrame, thresholds: np.ndarray, flags: pl.Series
+    ) -> tuple[np.ndarray, pl.Series]:
+        """A spectrum with another value keeps its whole list, and is flagged."""
+        checks = [
+            *(
+                ~pl.col(n).is_in(seen.implode(), nulls_equal=True)
+                for n, seen in self.categories.items()
+            ),
+            *(pl.col(name).fill_nan(None).is_null() for name in self.always_given),
+        ]
+        if not checks:
+            return thresholds, flags
+        is_unseen = spectra.select(pl.any_horizontal(checks)).to_series()
+        return np.where(is_unseen.to_numpy(), np.inf, thresholds), flags.set(is_unseen, UNSEEN)
 
 
 def find_groups(

@@ -25,6 +25,14 @@ class Scorer:
     """Of the evidence in the softmax. None takes the input as probabilities."""
     penalty: float = 0.0
     free_ranks: int = 0
+    revision: int = 2
+    """Of the rules below. Stored thresholds hold only under the rules that set them."""
+
+    def sign(self, stated: int) -> int:
+        """Of the first evidence, by which a repeated candidate keeps its best row."""
+        if self.revision < 2 or self.weights is None or not self.weights[0]:
+            return stated
+        return -1 if self.weights[0] < 0 else 1
 
     def probabilities(self, lists: Lists, block: Block) -> np.ndarray:
         matrices = [block.matrix(values) for values in lists.evidence]
@@ -73,11 +81,17 @@ class Scorer:
         unlisted = 1 - below[:, -1] - rising[:, -1]
         if (is_partial := np.abs(unlisted) > _ROUNDING).any():
             below += (unlisted * is_partial)[:, None]
+        # A probability that adds nothing to the sum would tie with the candidate above it.
+        has_void = self.revision >= 2 and (below[:, 0] + rising[:, 0] == below[:, 0]).any()
+        is_void = below + rising == below if has_void else None
         if self.randomized:
             below += uniform(keys, self.seed, "randomised score")[:, None] * rising
         ranks = np.arange(rising.shape[1], 0, -1)
         penalties = self.penalty * np.maximum(ranks - self.free_ranks, 0)
-        return rising, np.subtract(penalties, below, out=below)
+        scores = np.subtract(penalties, below, out=below)
+        if is_void is not None:
+            np.nextafter(scores, np.inf, out=scores, where=is_void)
+        return rising, scores
 
 
 def _are_probabilities(values: np.ndarray) -> bool:
