@@ -19,9 +19,9 @@ EVIDENCE = {"cosine": r"^score$", "fragments": r"^evidence_.*$", "both": r"^(sco
 HELD_OUT = pl.col("fold").is_in(["calibration", "test"])
 
 
-def sets(known, new, evidence, reweight=False, seed=42):
+def sets(known, new, evidence, reweight=False, seed=42, **options):
     features = known.select(pl.col(EVIDENCE[evidence])).columns
-    calibration = bb.calibrate(known, method="marginal", features=features, seed=seed)
+    calibration = bb.calibrate(known, method="marginal", features=features, seed=seed, **options)
     metrics = calibration.predict(new, reweight=reweight).metrics
     return [metrics[name] for name in ("top_1", "coverage", "mean_set_size", "relative_set_size")]
 
@@ -95,7 +95,8 @@ def main(spectra: Path, candidates: Path, members: int, n_halvings: int) -> None
                 labels, on="spectrum_id"
             )
             known, new = table.filter(fold="calibration"), table.filter(fold="test")
-            rows += [row(scenario, name, sets(known, new, name)) for name in EVIDENCE]
+            familiar = {"unknowns_in_training": scenario == "S1"}
+            rows += [row(scenario, name, sets(known, new, name, **familiar)) for name in EVIDENCE]
             if scenario == "S2":
                 unseen = table, held_out, model
         table, held_out, model = unseen

@@ -145,8 +145,10 @@ def test_every_format_and_search_finds_the_truth_without_a_model(tmp_path):
             .candidates.drop("run")
             .collect()
         )
-        assert found.sort("spectrum_id", "candidate_id").equals(
-            expected.sort("spectrum_id", "candidate_id")
+        assert (
+            found.drop("scored_by")
+            .sort("spectrum_id", "candidate_id")
+            .equals(expected.drop("scored_by").sort("spectrum_id", "candidate_id"))
         )
 
 
@@ -240,7 +242,7 @@ def test_the_commands_from_a_library_to_shortlists(tmp_path):
         ("train", folds, "--epochs", 60, "model"),
         ("retrieve", folds, *search, "--fold", "calibration", "known"),
         ("retrieve", folds, *search, "--fold", "test", "new"),
-        ("calibrate", tmp_path / "known/candidates", "calibration"),
+        ("calibrate", tmp_path / "known/candidates", "--unknowns-in-training", "calibration"),
         ("predict", tmp_path / "new/candidates", "--calibration", tmp_path / "calibration", "sets"),
     ]:
         assert cli(*command, "--out", tmp_path / out).exit_code == 0

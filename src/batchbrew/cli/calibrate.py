@@ -31,6 +31,11 @@ from batchbrew.cli.common import JobCommand, candidate_options, job_keywords, na
     metavar="P",
     help="Make coverage hold with this probability.",
 )
+@click.option(
+    "--unknowns-in-training",
+    is_flag=True,
+    help="The model was trained on the unknowns' molecules too.",
+)
 @seed_option
 @candidate_options
 def calibrate(tables: tuple[str, ...], **options: Any) -> None:

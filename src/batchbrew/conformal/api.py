@@ -1,11 +1,13 @@
 """`calibrate`, for paths, frames and arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 from batchbrew.conformal.calibrating import fit
 from batchbrew.conformal.calibration import Calibration, named_columns
 from batchbrew.conformal.fitted import FILES
+from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.reading import Candidates
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
@@ -26,6 +28,7 @@ def calibrate(
     lower_is_better: bool = False,
     temperature: float | None = None,
     coverage_probability: float | None = None,
+    unknowns_in_training: bool = False,
     truth: PathLike | None = None,
     spectrum_id_col: str | None = None,
     candidate_id_col: str | None = None,
@@ -59,6 +62,9 @@ def calibrate(
         For the first feature, and for a softmax that is not to be fitted.
     coverage_probability
         Make coverage hold with this probability over calibration sets, not just on average.
+    unknowns_in_training
+        State that the model of `retrieve` was trained on the unknowns' molecules. Only then may
+        it have been trained on those of the calibration.
     truth
         A table of `spectrum_id` and `inchikey` or `smiles`, in place of `is_correct`.
     options
@@ -84,6 +90,9 @@ def calibrate(
         fitted, summary = fit(
             job.engine, candidates, settings, _names(features or ()) or None, named
         )
+        provenance = Provenance.of(candidates.found, _names(features or ()), unknowns_in_training)
+        fitted, summary["scored_by"] = replace(fitted, provenance=provenance), provenance.scored_by
+        summary["notes"] += provenance.notes()
         job.finish({}, summary, fitted.encode() if job.output else {})
     return Calibration(fitted, summary)
 

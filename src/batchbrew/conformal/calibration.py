@@ -60,6 +60,7 @@ class Calibration:
             result = predicting.predict(
                 job.engine, self.fitted, candidates, reweight, named, needs_sets
             )
+            result.summary["notes"] += self.fitted.provenance.check(candidates.found)
             tables: dict[str, Any] = job.finish(result.tables, result.summary, {})
             if not candidates.sources:
                 tables, job.lends_work_files = {n: t.collect() for n, t in tables.items()}, False

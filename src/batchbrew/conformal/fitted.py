@@ -1,6 +1,6 @@
 """All that a calibration has learned, and its stored form."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from io import BytesIO
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.groups import Axis, Groups
+from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import Settings
 from batchbrew.conformal.thresholds import Threshold
@@ -29,11 +30,13 @@ class Fitted:
     ids_are_positions: bool
     spectra: pl.DataFrame
     """One row per calibration spectrum, in the order of a seeded hash."""
+    provenance: Provenance = field(default_factory=Provenance, kw_only=True)
 
     def encode(self) -> dict[str, bytes]:
         content = {
             "settings": asdict(self.settings),
             "evidence": self.evidence,
+            "provenance": asdict(self.provenance),
             "scorer": asdict(self.scorer),
             "groups": asdict(self.groups),
             "thresholds": list(map(asdict, self.thresholds)),
@@ -57,6 +60,7 @@ class Fitted:
                 tuple(Threshold(**threshold) for threshold in document["thresholds"]),
                 document["ids_are_positions"],
                 pl.read_parquet(documents.attachment(folder / SPECTRA, document)),
+                provenance=documents.restore(Provenance, document.get("provenance", {})),
             )
         except (KeyError, TypeError, pl.exceptions.PolarsError) as error:
             raise InputError(

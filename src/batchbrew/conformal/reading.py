@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.lists import ArrayRows
+from batchbrew.conformal.provenance import Found
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine import adjacency
 from batchbrew.engine.engine import Engine
@@ -21,6 +22,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.annotation_tools import read_truth
 from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
 from batchbrew.formats.frames import is_frame
+from batchbrew.formats.origins import Marks, take_marks
 from batchbrew.formats.paths import PathLike
 from batchbrew.formats.reader import FrameSpan, bundles, read, whole_frame
 from batchbrew.formats.sources import Source, Span, find_sources
@@ -38,6 +40,8 @@ class Candidates:
     labels: np.ndarray | None = None
     sources: list[Source] = field(default_factory=list)
     truth: list[Source] = field(default_factory=list)
+    found: Found = field(default_factory=Found)
+    """Set by `map`."""
 
     @classmethod
     def of(cls, given: Any, labels: Any = None, truth: PathLike | None = None) -> "Candidates":
@@ -108,6 +112,7 @@ class Candidates:
             full = engine.budget.partition_bytes
             results, streamed = [], engine.map("Reading", _parse, tasks, full=full, **reading)
         layout = _common_layout([each for part in streamed for each in part.layouts], self.sources)
+        self.found = Found([m for part in streamed for m in part.marks], layout.evidence_columns)
         rest = [piece for part in streamed for piece in part.rest]
         return results + self._shuffled(engine, label, rest, stage, shared), layout
 
@@ -171,6 +176,7 @@ class Streamed(Generic[R]):
     rest: list[Piece] = field(default_factory=list)
     """Rows that are left for a shuffle."""
     layouts: list[CandidateLayout] = field(default_factory=list)
+    marks: list[Marks] = field(default_factory=list)
     keys: adjacency.Seen | None = None
     """None if a list was seen not to be together."""
 
@@ -179,12 +185,14 @@ def _frames(
     spans: Sequence[Span | FrameSpan],
     columns: CandidateColumns,
     block: int,
-    layouts: list[CandidateLayout],
+    seen: Streamed,
 ) -> Iterator[pl.DataFrame]:
     for layout, batch in read(spans, columns, block):
         if batch.frame.height:
-            layouts += [] if layout in layouts else [layout]
-            yield canonical_candidates(batch, layout, columns.truth)
+            seen.layouts += [] if layout in seen.layouts else [layout]
+            rows, marks = take_marks(canonical_candidates(batch, layout, columns.truth))
+            seen.marks += [marks] if marks else []
+            yield rows
 
 
 def _stream(
@@ -197,7 +205,7 @@ def _stream(
 ) -> Streamed[R]:
     streamed: Streamed[R] = Streamed()
     slices, edges = adjacency.Slices(), []
-    for frame in _frames(spans, columns, block, streamed.layouts):
+    for frame in _frames(spans, columns, block, streamed):
         inner = slices.inner_rows(frame["spectrum_key"].to_numpy())
         if inner is None:
             return streamed
@@ -217,7 +225,7 @@ def _parse(
     full: int,
 ) -> Streamed:
     parsed: Streamed = Streamed()
-    for frames in bundles(_frames(spans, columns, block, parsed.layouts), frame_bytes, full):
+    for frames in bundles(_frames(spans, columns, block, parsed), frame_bytes, full):
         parsed.rest.append(store.put(pl.concat(frames, how="diagonal_relaxed")))
     return parsed
 

@@ -14,6 +14,7 @@ import polars as pl
 from batchbrew.formats import annotation_tools
 from batchbrew.formats.batch import TRUTH_VALUES, Batch, Dtypes, Header, plain_name
 from batchbrew.formats.cells import typed
+from batchbrew.formats.origins import IN_TRAINING, SCORED_BY
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 PROBABILITY = "probability"
@@ -38,6 +39,9 @@ class CandidateLayout:
     wanted: Dtypes
     export: tuple[str, ...] | None
     """The columns by which another tool's table was recognised."""
+    origin: Mapping[str, str]
+    evidence_columns: tuple[str, ...]
+    """Every `evidence_*`, used or not."""
 
     @property
     def dtypes(self) -> Dtypes:
@@ -91,16 +95,34 @@ class CandidateColumns:
             is_numeric = column in header.numeric if is_numeric is None else is_numeric
             dtypes.setdefault(column, pl.Float64() if is_numeric else pl.String())
         dtypes |= dict.fromkeys(evidence.values(), pl.Float64())
+        origin = {}
+        if not export and header.find(SCORED_BY):
+            for name, dtype in {SCORED_BY: pl.String(), IN_TRAINING: pl.Boolean()}.items():
+                if (column := header.find(name)) and dtypes.setdefault(column, dtype) != pl.Float64:
+                    origin[name] = column
         return CandidateLayout(
-            header.where, roles, evidence, variables, dtypes, own_columns if export else None
+            header.where,
+            roles,
+            evidence,
+            variables,
+            dtypes,
+            own_columns if export else None,
+            origin,
+            _evidence_columns(header),
         )
 
     @staticmethod
     def _usual(header: Header) -> list[str]:
         if header.find(PROBABILITY):
             return [PROBABILITY]
-        extra = sorted(name for c in header.columns if (name := c.lower()).startswith("evidence_"))
+        extra = list(_evidence_columns(header))
         return extra if extra and not header.find("score") else ["score", *extra]
+
+
+def _evidence_columns(header: Header) -> tuple[str, ...]:
+    return tuple(
+        sorted(name for c in header.columns if (name := c.lower()).startswith("evidence_"))
+    )
 
 
 def canonical_candidates(
@@ -122,6 +144,11 @@ def canonical_candidates(
     if "is_correct" in roles:
         columns["is_correct"] = batch.flags(roles["is_correct"], TRUTH_VALUES, may_be_empty=True)
     columns |= {role: frame[roles[role]] for role in ("molecule", "smiles") if role in roles}
+    for name, column in layout.origin.items():
+        is_flag = name == IN_TRAINING
+        columns[name] = (
+            batch.flags(column, TRUTH_VALUES, may_be_empty=True) if is_flag else frame[column]
+        )
     for name, column in layout.evidence.items():
         values = columns[evidence_column(name)] = frame[column]
         is_missing = ~values.is_finite().fill_null(False)

@@ -15,6 +15,8 @@ from batchbrew.retrieval.fragments import COST_STEPS
 from batchbrew.retrieval.library import unpacked
 from batchbrew.stats.segments import spans
 
+REVISION = 1
+"""Raise it when a measure changes, so that older calibrations refuse the new scores."""
 NAMES = ("one_cut", "two_cuts", "subformula", "likelihood", "rare_formulas")
 _MOVED_HYDROGENS = np.arange(-3, 4)
 _MOST_SUBFORMULAS = 50_000

@@ -1,5 +1,6 @@
 """Binned peaks to a fingerprint, by an ensemble of perceptrons (Rakhshaninejad et al. 2026)."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -13,7 +14,7 @@ from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.structures import FINGERPRINT_BITS
 from batchbrew.retrieval.library import unpacked
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DOCUMENT, ARRAYS = FILES = ("model.json", "model.npz")
 _BINS_PER_DALTON = 10
 N_BINS = 1005 * _BINS_PER_DALTON
@@ -32,6 +33,13 @@ class FingerprintModel:
     hidden_bias: np.ndarray
     output_weights: np.ndarray
     output_bias: np.ndarray
+    molecules: np.ndarray | None = None
+    """The first InChIKey blocks of what it was trained on. Format version 1 lacks them."""
+
+    def digest(self) -> str:
+        """Equal for models that give equal scores, wherever they are stored."""
+        arrays = (array for name, array in vars(self).items() if name != "molecules")
+        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:10]
 
     def cosines(self, peaks: Any, fingerprints: Sequence[bytes]) -> np.ndarray:
         """Spectra × candidates. `peaks` are rows of `binned(...)[:, bins]`."""
@@ -45,7 +53,8 @@ class FingerprintModel:
         return shared / np.sqrt(sizes)
 
     def encode(self) -> dict[str, bytes]:
-        np.savez(arrays := BytesIO(), **vars(self))
+        present: dict[str, Any] = {n: array for n, array in vars(self).items() if array is not None}
+        np.savez(arrays := BytesIO(), **present)
         content = {"attachment": documents.checksum(arrays.getvalue())}
         document = documents.stamped("fingerprint model", FORMAT_VERSION, content)
         return {DOCUMENT: documents.encode(document), ARRAYS: arrays.getvalue()}
@@ -93,7 +102,10 @@ def fit_member(peaks: Any, fingerprints: Any, epochs: int, seed: int) -> list[np
 
 
 def joined(
-    members: Sequence[Sequence[np.ndarray]], bins: np.ndarray, bits: np.ndarray
+    members: Sequence[Sequence[np.ndarray]],
+    bins: np.ndarray,
+    bits: np.ndarray,
+    molecules: np.ndarray,
 ) -> FingerprintModel:
     hidden, hidden_bias, output, output_bias = zip(*members, strict=True)
     return FingerprintModel(
@@ -103,4 +115,5 @@ def joined(
         np.hstack(hidden_bias),
         np.vstack(output),
         np.sum(output_bias, axis=0),
+        molecules,
     )

@@ -1,5 +1,6 @@
 """`retrieve`: spectra and structures to scored candidates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -7,8 +8,11 @@ import polars as pl
 
 from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
-from batchbrew.formats.frames import Frame
+from batchbrew.formats.frames import Frame, is_frame
+from batchbrew.formats.origins import IN_TRAINING, SCORED_BY, stamp
 from batchbrew.formats.paths import PathLike
+from batchbrew.formats.sources import find_sources
+from batchbrew.retrieval import evidence
 from batchbrew.retrieval.adducts import parse_adduct
 from batchbrew.retrieval.annotated import Problems, with_truth
 from batchbrew.retrieval.fragments import MOST_ATOMS
@@ -82,18 +86,46 @@ def retrieve(
             scored = pool.map("Scoring", score_lists, tasks, model=model, fragment_ppm=fragment_ppm)
         if max_candidates:
             scored = _best(scored, max_candidates, seed, work.problems)
+        scored_by = stamp(
+            model=model.digest() if model else "none",
+            evidence=evidence.REVISION,
+            **_search_settings(candidates, by, ppm),
+            fragment_ppm=fragment_ppm,
+            max_candidates=max_candidates or "all",
+        )
+        scored = [_with_origin(part, scored_by, model) for part in scored]
         unknown = [] if table["truth"].count() else ["is_correct", "molecule"]
         unknown += ["run"] if (table["run"] == "").all() else []
         summary = {
             "job": "retrieve",
             "n_spectra": table.height,
             "n_candidates": sum(part.height for part in scored),
+            "scored_by": scored_by,
             "score": "cosine" if model else "fragment evidence",
         }
         tables = work.finish(
             {"candidates": [engine.store.emit(part.drop(unknown)) for part in scored]}, summary, {}
         )
     return Retrieval(tables["candidates"], tables["problems"], summary)
+
+
+def _search_settings(candidates: Any, by: str, ppm: float) -> dict[str, str | float]:
+    """Only those that had a part in making the lists."""
+    if isinstance(candidates, Mapping) or (
+        not is_frame(candidates) and find_sources(candidates)[0].extension == "json"
+    ):
+        return {"by": "lists"}
+    return {"by": by, "ppm": ppm} if by == "mass" else {"by": by}
+
+
+def _with_origin(
+    part: pl.DataFrame, scored_by: str, model: FingerprintModel | None
+) -> pl.DataFrame:
+    if model and model.molecules is not None:
+        part = part.with_columns(
+            pl.col("candidate_id").is_in(pl.Series(model.molecules).implode()).alias(IN_TRAINING)
+        )
+    return part.with_columns(pl.lit(scored_by).alias(SCORED_BY))
 
 
 def _best(

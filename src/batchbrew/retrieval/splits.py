@@ -9,12 +9,14 @@ from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
 from batchbrew.formats.frames import Frame
 from batchbrew.formats.paths import PathLike
+from batchbrew.retrieval.annotated import Problems
 from batchbrew.retrieval.library import fingerprint_matrix
 from batchbrew.retrieval.work import opened
 from batchbrew.stats.hashing import hash_text, seeded
 
 SCENARIOS = ("S1", "S2", "S3")
 _FOLDS = {"train": 0.55, "val": 0.05, "calibration": 0.2, "test": 0.2}
+_NEEDED = {"train", "calibration", "test"}
 _LINKED_TANIMOTO = 0.5
 _BLOCK_ROWS = 512
 
@@ -32,7 +34,7 @@ def split(
 
     `by` is the unit that is never divided: "spectrum" (the default in S1), "molecule", "cluster"
     of like structures (the default otherwise), or a column. In S2 it separates only the held-out
-    spectra from training, and they are then halved by molecule.
+    spectra from training, and they are then halved by molecule. Identical spectra share a fold.
     """
     require_choice("scenario", scenario, SCENARIOS)
     by = by or ("spectrum" if scenario == "S1" else "cluster")
@@ -44,13 +46,14 @@ def split(
             table = table.join(_structure_clusters(structures), on="truth", maintain_order="left")
         else:
             table = table.with_columns(unit=units.get(by, pl.col(by).cast(pl.String).fill_null("")))
-        table = table.with_columns(_assign_folds(table, scenario, seed)).select(
+        table = table.with_columns(_folds_of_copies(table, scenario, seed, work.problems)).select(
             pl.exclude("truth", "unit", "is_negative"),
             ionmode=pl.when("is_negative").then(pl.lit("negative")),
         )
         require(
-            {"train", "calibration", "test"} <= set(table["fold"]),
-            f"There are too few units of the kind {by!r} to fill the folds. Split by a finer one.",
+            set(table["fold"]) >= _NEEDED,
+            f"There are too few units of the kind {by!r} to fill the folds (units that share "
+            "a spectrum count as one). Split by a finer one.",
         )
         summary = {"job": "split", "folds": dict(sorted(table["fold"].value_counts().rows()))}
         return work.finish({"spectra": [work.job.engine.store.emit(table)]}, summary, {})["spectra"]
@@ -58,9 +61,6 @@ def split(
 
 def _structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
     """Single linkage at a Tanimoto similarity of 0.5. A cluster is named by its first molecule."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     molecules = (
         molecules.drop_nulls("inchikey")
         .sort("inchikey", "smiles")
@@ -75,21 +75,74 @@ def _structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
             shared >= _LINKED_TANIMOTO * (sizes[:, None] + sizes[block] - shared)
         )
         links.append((rows, columns + first))
-    pairs = np.hstack(links)
-    labels = connected_components(
-        coo_array((np.ones(pairs.shape[1]), tuple(pairs))), directed=False
-    )[1]
-    clusters = molecules.select(truth="inchikey", label=labels)
-    return clusters.select("truth", unit=pl.col("truth").min().over("label"))
+    return molecules.select(
+        truth="inchikey", unit=_first_linked(molecules["inchikey"], np.hstack(links))
+    )
 
 
-def _assign_folds(spectra: pl.DataFrame, scenario: str, seed: int) -> pl.Series:
+def _first_linked(names: pl.Series, pairs: np.ndarray) -> pl.Series:
+    """For each row, the first name among all rows that a chain of pairs links it to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (len(names), len(names)))
+    rows = pl.DataFrame({"name": names, "label": connected_components(graph, directed=False)[1]})
+    return rows.select(pl.col("name").min().over("label")).to_series()
+
+
+def _copies(spectra: pl.DataFrame) -> pl.Series:
+    """For each spectrum, the first row with its peaks, in whatever order and on whatever scale."""
+    peaks = (
+        spectra.select("mzs", "intensities", "precursor_mz")
+        .with_row_index("row")
+        .explode("mzs", "intensities")
+        .filter(pl.col("intensities") > 0)
+        .select(
+            "row",
+            "precursor_mz",
+            mz=pl.col("mzs").round(4),
+            height=(pl.col("intensities") / pl.col("intensities").max().over("row")).round(4),
+        )
+        .sort("row", "mz", "height")
+        .group_by("row")
+        # Unrelated molecules may share a peak or two.
+        .agg("mz", "height", precursor=pl.when(pl.len() < 3).then(pl.col("precursor_mz").first()))
+        .select("row", first=pl.col("row").min().over("mz", "height", "precursor"))
+    )
+    return pl.int_range(spectra.height, eager=True).scatter(peaks["row"], peaks["first"])
+
+
+def _joined(units: pl.Series, copies: pl.Series) -> pl.Series:
+    """Units that share a spectrum become one."""
+    rows = pl.DataFrame({"unit": units, "copy": copies}).with_row_index("row")
+    links = [rows.select("row", first=pl.col("row").min().over(key)) for key in ("unit", "copy")]
+    return _first_linked(units, pl.concat(links).to_numpy().T)
+
+
+def _folds_of_copies(
+    spectra: pl.DataFrame, scenario: str, seed: int, problems: Problems
+) -> pl.Series:
+    """Only copies of one molecule flatter a model, so the others may part if folds stay empty."""
+    copies = _copies(spectra)
+    folds = _assign_folds(spectra, copies, scenario, seed)
+    if _NEEDED - set(folds):
+        of_molecule = spectra.select(pl.struct("truth", copy=copies).rank("dense")).to_series()
+        folds = _assign_folds(spectra, of_molecule, scenario, seed)
+    spectra = spectra.with_columns(folds, copy=copies).filter(pl.col("copy").is_duplicated())
+    is_parted = pl.col("fold").n_unique().over("copy") > 1
+    problems.note(spectra.filter(~is_parted), "has an identical copy, which shares its fold")
+    problems.note(spectra.filter(is_parted), "has the peaks of another molecule in another fold")
+    return folds
+
+
+def _assign_folds(spectra: pl.DataFrame, copies: pl.Series, scenario: str, seed: int) -> pl.Series:
     """Deal out whole units. In S2, the held-out spectra are then halved by molecule."""
-    folds = _dealt(spectra["unit"], _FOLDS, seed)
+    folds = _dealt(_joined(spectra["unit"], copies), _FOLDS, seed)
     if scenario == "S2":
         held_out = folds.is_in(["calibration", "test"]).arg_true()
         halves = {"calibration": 0.5, "test": 0.5}
-        folds = folds.scatter(held_out, _dealt(spectra["truth"].gather(held_out), halves, seed))
+        molecules = _joined(spectra["truth"].gather(held_out), copies.gather(held_out))
+        folds = folds.scatter(held_out, _dealt(molecules, halves, seed))
     return folds
 
 

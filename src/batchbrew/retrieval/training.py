@@ -44,11 +44,12 @@ def train(
             fingerprints=fingerprints[:, bits],
             epochs=epochs,
         )
-        model = network.joined(fitted, bins, bits)
+        molecules = np.array(table["truth"].unique().sort().to_list())
+        model = network.joined(fitted, bins, bits, molecules)
         summary = {
             "job": "train",
             "n_spectra": table.height,
-            "n_molecules": table["truth"].n_unique(),
+            "n_molecules": len(molecules),
         }
         work.finish(
             {}, summary | {"members": members, "epochs": epochs, "seed": seed}, model.encode()

@@ -1,0 +1,58 @@
+"""The columns in which a table of candidates says how its scores were made.
+
+They are columns, not metadata, so that they survive filters, concatenation and any file format.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+SCORED_BY, IN_TRAINING = "scored_by", "in_training"
+_PREFIX = "batchbrew "
+
+
+def stamp(**settings: str | float) -> str:
+    """A value of `scored_by`. No setting may hold a blank."""
+    return _PREFIX + " ".join(
+        f"{name}={value if isinstance(value, str) else format(value, 'g')}"
+        for name, value in settings.items()
+    )
+
+
+def settings_of(text: str) -> Mapping[str, str]:
+    return {name: value for name, _, value in (w.partition("=") for w in text.split()[1:])}
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What some rows say of their origin."""
+
+    stamps: frozenset[str]
+    training: pl.DataFrame | None
+    """By spectrum, where the model knows its training molecules. See `by_spectrum`."""
+
+
+def by_spectrum(rows: pl.DataFrame) -> pl.DataFrame:
+    """Of rows, or of earlier results: a list may lie in several parts of the input."""
+    return rows.group_by("spectrum_key").max()
+
+
+def take_marks(rows: pl.DataFrame) -> tuple[pl.DataFrame, Marks | None]:
+    """Canonical rows without these columns, and what the columns say."""
+    if SCORED_BY not in rows:
+        return rows, None
+    ours, training = rows.filter(pl.col(SCORED_BY).str.starts_with(_PREFIX)), None
+    if IN_TRAINING in rows:
+        is_correct = pl.col("is_correct") if "is_correct" in rows else pl.lit(None, pl.Boolean)
+        training = by_spectrum(
+            ours.drop_nulls(IN_TRAINING).select(
+                "spectrum_key",
+                pl.col("spectrum_id").cast(pl.String),
+                has_truth=is_correct.is_not_null(),
+                trained_truth=pl.when(is_correct).then(IN_TRAINING),
+                trained_candidate=IN_TRAINING,
+            )
+        )
+    marks = Marks(frozenset(ours[SCORED_BY].unique()), training)
+    return rows.drop(SCORED_BY, IN_TRAINING, strict=False), marks
