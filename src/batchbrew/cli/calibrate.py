@@ -48,7 +48,7 @@ def calibrate(tables: tuple[str, ...], **options: Any) -> None:
     """
     summary = batchbrew.calibrate(tables, **job_keywords(options)).summary
     click.echo(
-        f"Calibrated for {1 - summary['settings']['alpha']:.4g} coverage on "
-        f"{summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules. "
+        f"Calibrated for {1 - summary['settings']['alpha']:.4g} coverage, if the truth is "
+        f"listed, on {summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules. "
         f"Thresholds: {len(summary['groups'])}.\nWritten to {options['out']}"
     )

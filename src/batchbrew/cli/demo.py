@@ -40,9 +40,10 @@ def _rescoring(scratch: Path, out: str | None) -> None:
 def _candidate_sets(out: str | None) -> None:
     from batchbrew.simulate import candidate_table
 
-    known, new = (candidate_table(8000, seed=seed) for seed in (1, 2))
+    known, new = candidate_table(8000, seed=1), candidate_table(8000, seed=2, absent_share=0.5)
     click.echo(
-        "\nMolecules: shortlists for 8,000 simulated spectra, to hold the truth 90% of the time\n"
+        "\nMolecules: shortlists for 8,000 simulated spectra, to hold a listed truth 90% of the "
+        "time\n"
     )
     click.echo(f"  {'method':<14}{'mean set':>12}{'coverage':>12}{'hardest tenth':>16}")
     for method in ("marginal", "cluster"):
@@ -55,7 +56,9 @@ def _candidate_sets(out: str | None) -> None:
             f"{metrics['groups'][0]['coverage']:>16.1%}"
         )
     accepted = prediction.spectra.filter(prediction.spectra["qvalue"] <= 0.1)["top_candidate"]
+    absent = prediction.summary["absent_share"]
     wrong = 1 - accepted.is_in(new.filter("is_correct")["candidate_id"].implode()).mean()
     click.echo(
+        f"\n  Half of the truths are absent; the estimate is {absent:.0%}."
         f"\n  {len(accepted):,} top annotations pass 10% FDR; their true error is {wrong:.1%}."
     )

@@ -19,15 +19,19 @@ def predict(tables: tuple[str, ...], calibration: str, **options: Any) -> None:
       batchbrew predict new.parquet --calibration calibration --out sets
       batchbrew predict new.tsv --calibration calibration --out sets --format tsv --reweight
     """
+    from batchbrew.conformal.verdicts import headline
+
     summary = (
         batchbrew.Calibration.load(calibration).predict(tables, **job_keywords(options)).summary
     )
     click.echo(
         f"{summary['n_spectra']:,} spectra keep {summary['mean_set_size']:.2f} of "
-        f"{summary['n_candidates'] / summary['n_spectra']:.1f} candidates on average. "
-        f"{summary['accepted']['0.1']:,} top annotations pass 10% FDR."
+        f"{summary['n_candidates'] / summary['n_spectra']:.1f} candidates on average.\n"
+        + headline(summary)
     )
     if metrics := summary["metrics"]:
         low, high = metrics["coverage_interval"]
-        click.echo(f"Coverage is {metrics['coverage']:.1%} ({low:.1%} to {high:.1%}).")
+        click.echo(
+            f"Coverage is {metrics['coverage']:.1%} ({low:.1%} to {high:.1%}) of listed truths."
+        )
     click.echo(f"Written to {options['out']}")

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from batchbrew.conformal.annotations import Annotator
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
 from batchbrew.conformal.groups import Groups, find_groups
+from batchbrew.conformal.hits import FORMULA, STRUCTURE, calibration_hits
 from batchbrew.conformal.lists import Lists, Partition, adjacent_lists, load, repeat_notes
 from batchbrew.conformal.reading import Candidates, keep
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import COMPUTED_VARIABLES, FEWEST_TO_TUNE, Settings
 from batchbrew.conformal.survey import Survey, surveyed
-from batchbrew.conformal.thresholds import TOO_FEW, TRUTH_MISSING, group_threshold
+from batchbrew.conformal.thresholds import TOO_FEW, group_threshold
 from batchbrew.conformal.tuning import tune
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store, read_all
@@ -30,6 +32,8 @@ _TUNING_SHARE = 0.25
 _MOST_TUNING_MOLECULES = 2500
 _MOST_TUNING_CANDIDATES = 500_000
 _FEWEST_FOR_QVALUES = 100
+_MOLECULES_FOR_QVALUES = (5000, 20_000)
+_CANDIDATES_FOR_QVALUES = 500_000
 _SPECTRA_FOR_REPORTING_GROUPS = 5000
 
 
@@ -56,10 +60,16 @@ def fit(
         facts = {"is_probability": is_probability, "may_use_truth": share > 0}
         (scorer,) = engine.map("Tuning", _tune, [drawn], settings=settings, **facts)
 
-    described = engine.map("Scoring", _describe, partitions, scorer=scorer, share=share, **shared)
-    tuning, spectra = (
+    shares = {"share": share, "hit_share": _hit_share(survey)}
+    described = engine.map("Scoring", _describe, partitions, scorer=scorer, **shares, **shared)
+    tuning, spectra, tuning_hits, hits = (
         _in_hash_order(parts, settings.seed) for parts in zip(*described, strict=True)
     )
+    annotators = {
+        level: Annotator.of(tuning_hits.filter(level=level), hits.filter(level=level), scorer)
+        for level in (STRUCTURE, FORMULA)
+        if level == STRUCTURE or level in hits["level"]
+    }
     groups = _groups(tuning, spectra, settings, survey.n_molecules)
     clusters = [spectra]
     if settings.method == "cluster":
@@ -68,14 +78,19 @@ def fit(
         clusters = [members.filter(group=group) for group in range(len(groups.centres))]
     thresholds = tuple(engine.map("Thresholds", group_threshold, clusters, settings=settings))
     fitted = Fitted(
-        settings, evidence, scorer, groups, thresholds, survey.ids_are_positions, spectra
+        settings,
+        evidence,
+        scorer,
+        groups,
+        thresholds,
+        survey.ids_are_positions,
+        spectra,
+        annotators,
     )
     n_molecules = count_distinct(spectra["molecule"].to_numpy())
     is_untuned = not (is_probability or settings.temperature or share)
-    notes = repeat_notes(survey.n_repeats) + _notes(
-        fitted, n_molecules, survey.n_unknown, is_untuned
-    )
-    return fitted, _summary(fitted, n_molecules, tuning.height, notes)
+    notes = repeat_notes(survey.n_repeats) + _notes(fitted, n_molecules, survey, is_untuned)
+    return fitted, _summary(fitted, n_molecules, tuning.height, survey.n_unlisted, notes)
 
 
 def _tuning_share(survey: Survey, settings: Settings, is_probability: bool) -> float:
@@ -88,6 +103,12 @@ def _tuning_share(survey: Survey, settings: Settings, is_probability: bool) -> f
         _MOST_TUNING_CANDIDATES / survey.n_candidates, FEWEST_TO_TUNE / survey.n_molecules
     )
     return min(_TUNING_SHARE, _MOST_TUNING_MOLECULES / survey.n_molecules, by_candidates)
+
+
+def _hit_share(survey: Survey) -> float:
+    """The share of molecules that q-values rest on. More would only take longer."""
+    fewest, most = (count / survey.n_molecules for count in _MOLECULES_FOR_QVALUES)
+    return min(max(_CANDIDATES_FOR_QVALUES / survey.n_candidates, fewest), most)
 
 
 def _in_hash_order(parts: Sequence[pl.DataFrame], seed: int) -> pl.DataFrame:
@@ -132,6 +153,7 @@ def _draw(
 ) -> Piece:
     lists = load(partition, settings.sign)
     is_drawn = _is_tuning(lists, molecule_keys(lists, ids_are_positions), share, settings.seed)
+    is_drawn &= lists.is_listed
     is_correct = np.zeros(lists.lengths.sum(), bool)
     is_correct[lists.correct_cells] = True
     cells = np.flatnonzero(np.repeat(is_drawn, lists.lengths))
@@ -165,38 +187,48 @@ def _describe(
     store: Store,
     scorer: Scorer,
     share: float,
+    hit_share: float,
     settings: Settings,
     ids_are_positions: bool,
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The spectra with known truth: those that tune, and the others."""
+) -> tuple[pl.DataFrame, ...]:
+    """The spectra that list their truth, and then top hits: those that tune, and the others."""
     lists = load(partition, scorer.sign(settings.sign))
     described = Described(lists, scorer, settings.condition_on)
     molecules = molecule_keys(lists, ids_are_positions)
     spectra = described.spectra.drop("has_truth")
     spectra = spectra.with_columns(score=described.true_scores(), molecule=molecules)
     is_tuning = _is_tuning(lists, molecules, share, settings.seed)
-    return spectra.filter(is_tuning), spectra.filter(lists.has_truth & ~is_tuning)
+    is_drawn = lists.has_truth & (uniform(molecules, settings.seed, "hits") < hit_share)
+    tunes_hits = is_tuning & (scorer.weights is not None)
+    hits = calibration_hits(lists, scorer, molecules, tunes_hits | (is_drawn & ~is_tuning))
+    of_tuning = uniform(hits["molecule"].to_numpy(), settings.seed, "tuning") < share
+    return (
+        spectra.filter(lists.is_listed & is_tuning),
+        spectra.filter(lists.is_listed & ~is_tuning),
+        hits.filter(of_tuning),
+        hits.filter(~of_tuning),
+    )
 
 
 def _is_tuning(lists: Lists, molecules: np.ndarray, share: float, seed: int) -> np.ndarray:
     return lists.has_truth & (uniform(molecules, seed, "tuning") < share if share else False)
 
 
-def _notes(fitted: Fitted, n_molecules: int, n_unknown: int, is_untuned: bool) -> list[str]:
+def _notes(fitted: Fitted, n_molecules: int, survey: Survey, is_untuned: bool) -> list[str]:
     settings, notes = fitted.settings, []
     flags = [threshold.flag for threshold in fitted.thresholds]
-    if n_unknown:
-        notes.append(f"{n_unknown:,} spectra have no known truth, and take no part.")
+    if survey.n_unknown:
+        notes.append(f"{survey.n_unknown:,} spectra have no known truth, and take no part.")
+    if survey.n_unlisted:
+        notes.append(
+            f"{survey.n_unlisted:,} spectra do not list their truth. They inform the q-values and "
+            "set no threshold, since a set's guarantee is for truths that are listed."
+        )
     if TOO_FEW in flags:
         needed = fewest_scores(settings.alpha, settings.coverage_probability)
         notes.append(
             f"Every list will be returned whole: alpha {settings.alpha:g} needs calibration "
             f"spectra of at least {needed} molecules, and there are {n_molecules}."
-        )
-    if TRUTH_MISSING in flags:
-        notes.append(
-            f"In {flags.count(TRUTH_MISSING)} of {len(flags)} groups the truth is missing from too "
-            "many lists to reach the coverage. Their lists will be returned whole, and flagged."
         )
     if is_untuned:
         notes.append(
@@ -213,16 +245,27 @@ def _notes(fitted: Fitted, n_molecules: int, n_unknown: int, is_untuned: bool) -
             f"q-values rest on only {n_molecules} molecules. They need {_FEWEST_FOR_QVALUES} "
             "or more."
         )
+    else:
+        notes += [
+            f"Few {level}s can pass an FDR: only {len(annotator.hidden)} molecules have a wrong "
+            f"{level} on their list, to show what a hit looks like when the truth is absent. "
+            "Keep the lower hits, or add standards that are not in the database."
+            for level, annotator in fitted.annotators.items()
+            if len(annotator.hidden) < _FEWEST_FOR_QVALUES / 2
+        ]
     return notes
 
 
-def _summary(fitted: Fitted, n_molecules: int, n_tuning: int, notes: list[str]) -> dict[str, Any]:
+def _summary(
+    fitted: Fitted, n_molecules: int, n_tuning: int, n_unlisted: int, notes: list[str]
+) -> dict[str, Any]:
     weights = fitted.scorer.weights
     return {
         "job": "calibrate",
         "n_spectra": fitted.spectra.height,
         "n_molecules": n_molecules,
         "n_tuning_spectra": n_tuning,
+        "n_unlisted": n_unlisted,
         "top_1": fitted.spectra["top_correct"].mean(),
         "weights": weights and dict(zip(fitted.evidence, weights, strict=True)),
         "groups": [

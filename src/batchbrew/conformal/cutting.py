@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from batchbrew.conformal import hits
+from batchbrew.conformal.annotations import Annotator
 from batchbrew.conformal.describe import Described, molecule_keys
 from batchbrew.conformal.fitted import Fitted
 from batchbrew.conformal.groups import Groups, Seen
@@ -12,11 +14,10 @@ from batchbrew.conformal.lists import Lists, Partition, load, row_counts
 from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import Settings
 from batchbrew.conformal.shift import Shift
-from batchbrew.conformal.thresholds import Thresholds, one_per_molecule
+from batchbrew.conformal.thresholds import Thresholds
 from batchbrew.engine.store import Piece, Store, TablePart
 from batchbrew.formats.candidates import variable_column
-from batchbrew.stats.grouping import best_first, count_below
-from batchbrew.stats.segments import segment_lengths, segment_starts
+from batchbrew.stats.grouping import best_first
 
 CONFIDENCE = variable_column("confidence")
 
@@ -31,13 +32,10 @@ class Cutter:
     seen: Seen
     ids_are_positions: bool
     thresholds: Thresholds
-    wrong_confidences: np.ndarray
-    """Of the calibration molecules whose top candidate is wrong, rising."""
-    n_molecules: int
+    annotators: dict[str, Annotator]
 
     @classmethod
     def of(cls, fitted: Fitted, shift: Shift | None = None) -> "Cutter":
-        molecules = one_per_molecule(fitted.spectra["molecule", "top_correct", CONFIDENCE])
         return cls(
             fitted.settings,
             fitted.scorer,
@@ -45,8 +43,7 @@ class Cutter:
             Seen.of(fitted.spectra, fitted.settings),
             fitted.ids_are_positions,
             Thresholds.of(fitted.thresholds, fitted.spectra, fitted.settings, shift),
-            np.sort(molecules[CONFIDENCE].filter(~molecules["top_correct"]).to_numpy()),
-            molecules.height,
+            fitted.annotators,
         )
 
     def describe(self, partition: Partition) -> Described:
@@ -82,14 +79,40 @@ class Kept:
 @dataclass
 class Cut:
     spectra: Piece
-    wrong_above: np.ndarray
-    """Each number of wrong calibration hits at or above a spectrum's confidence that occurs."""
-    n_spectra: np.ndarray
-    """How often it does."""
+    counts: dict[str, np.ndarray]
+    """For each level, the top hits at each place among the standards'."""
     sets: TablePart | None
     kept: Kept | None
     """For arrays."""
     n_repeats: int
+
+
+def place_column(level: str) -> str:
+    return f"place:{level}"
+
+
+def _annotations(
+    described: Described, cutter: Cutter
+) -> tuple[list[pl.Series], dict[str, np.ndarray]]:
+    """Each spectrum's formula and its top hits' places, and the counts of those places."""
+    lists, columns, counts = described.lists, [], {}
+    if annotator := cutter.annotators.get(hits.STRUCTURE):
+        places = annotator.places(hits.features(described, cutter.scorer))
+        columns.append(pl.Series(place_column(hits.STRUCTURE), places))
+        counts[hits.STRUCTURE] = annotator.counts(places)
+    if lists.table is None or "formula" not in lists.table:
+        return columns, counts
+    reduced, spectra = hits.by_formula(lists, cutter.scorer)
+    assert reduced.table is not None
+    formulas = Described(reduced, cutter.scorer, ())
+    found = [reduced.table["formula"].gather(formulas.top_cells)]
+    if annotator := cutter.annotators.get(hits.FORMULA):
+        places = annotator.places(hits.features(formulas, cutter.scorer))
+        found.append(pl.Series(place_column(hits.FORMULA), places))
+        counts[hits.FORMULA] = annotator.counts(places)
+    rows = pl.repeat(None, len(lists.keys), dtype=pl.Int64, eager=True)
+    rows = rows.scatter(spectra, np.arange(len(spectra)))
+    return columns + [column.gather(rows) for column in found], counts
 
 
 def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) -> Cut:
@@ -107,8 +130,6 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
             least = np.minimum(least, described.confidence[rows])
         is_kept = probabilities >= least[:, None]
         cutoffs[rows], mask[block.cells], sizes[rows] = least, is_kept.ravel(), row_counts(is_kept)
-    wrong = cutter.wrong_confidences
-    wrong_above = len(wrong) - count_below(wrong, described.confidence)
     tops = lists.identifiers(described.top_cells, np.arange(len(groups)))
     spectra = spectra.hstack(tops.rename({"candidate_id": "top_candidate"})).with_columns(
         flags,
@@ -116,8 +137,9 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
         set_size=sizes,
         group=groups,
         threshold=1 + thresholds,
-        wrong_above=wrong_above,
     )
+    annotations, counts = _annotations(described, cutter)
+    spectra = spectra.with_columns(annotations)
     if lists.has_truth.any() or (lists.table is not None and "is_correct" in lists.table):
         spectra = spectra.with_columns(
             covered=described.true_probability >= cutoffs,
@@ -126,11 +148,9 @@ def cut(partition: Partition, store: Store, cutter: Cutter, needs_sets: bool) ->
         )
     cells = np.flatnonzero(mask)
     kept = Kept(lists, mask, cells, sizes, described.probabilities_at(cells))
-    starts = segment_starts(rising := np.sort(wrong_above.astype(np.uint32)))
     return Cut(
         store.put(spectra),
-        rising[starts],
-        segment_lengths(starts, len(rising)),
+        counts,
         store.emit(kept.table()) if needs_sets else None,
         kept if lists.table is None else None,
         lists.n_repeats,

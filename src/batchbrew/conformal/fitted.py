@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from batchbrew.conformal.annotations import Annotator
 from batchbrew.conformal.groups import Axis, Groups
 from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.scorer import Scorer
@@ -15,7 +16,7 @@ from batchbrew.conformal.thresholds import Threshold
 from batchbrew.errors import InputError
 from batchbrew.formats import documents
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DOCUMENT, SPECTRA = FILES = ("calibration.json", "calibration.parquet")
 
 
@@ -30,6 +31,8 @@ class Fitted:
     ids_are_positions: bool
     spectra: pl.DataFrame
     """One row per calibration spectrum, in the order of a seeded hash."""
+    annotators: dict[str, Annotator]
+    """For structures and, if the standards had them, formulas. Version 1 has none."""
     provenance: Provenance = field(default_factory=Provenance, kw_only=True)
 
     def encode(self) -> dict[str, bytes]:
@@ -41,6 +44,7 @@ class Fitted:
             "groups": asdict(self.groups),
             "thresholds": list(map(asdict, self.thresholds)),
             "ids_are_positions": self.ids_are_positions,
+            "annotators": {level: asdict(each) for level, each in self.annotators.items()},
         }
         self.spectra.write_parquet(table := BytesIO(), compression="lz4")
         content["attachment"] = documents.checksum(table.getvalue())
@@ -60,6 +64,10 @@ class Fitted:
                 tuple(Threshold(**threshold) for threshold in document["thresholds"]),
                 document["ids_are_positions"],
                 pl.read_parquet(documents.attachment(folder / SPECTRA, document)),
+                {
+                    level: documents.restore(Annotator, each)
+                    for level, each in document.get("annotators", {}).items()
+                },
                 provenance=documents.restore(Provenance, document.get("provenance", {})),
             )
         except (KeyError, TypeError, pl.exceptions.PolarsError) as error:

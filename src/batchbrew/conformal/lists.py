@@ -83,6 +83,13 @@ class Lists:
                 return np.arange(len(self.keys))
         return np.searchsorted(self.starts, self.correct_cells, side="right") - 1
 
+    @cached_property
+    def is_listed(self) -> np.ndarray:
+        """Whether each list holds its truth."""
+        is_listed = np.zeros(len(self.keys), bool)
+        is_listed[self.correct_spectra] = True
+        return is_listed
+
     def candidate_keys(self, cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
         if self.table is not None and "candidate_key" in self.table:
             return self.table["candidate_key"].to_numpy()[cells]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 _TOP_K = (5, 20)
-_MOLECULE_BUCKETS = 1024  # whole molecules are pooled by hash, which bounds the driver's table
+MOLECULE_BUCKETS = 1024  # whole molecules are pooled by hash, which bounds the driver's table
 _RESAMPLES = 400
 _FIXED_POINT = 2**30  # integer sums do not depend on their order
 _KEYS = ("group", "bucket", "set_size")
@@ -16,12 +16,12 @@ _RATIOS = {
     "mean_set_size": ("size", "n"),
     "relative_set_size": ("relative_size", "scaled_n"),
     **{f"top_{k}": (f"top_{k}", "n") for k in (1, *_TOP_K)},
-    "mean_true_rank": ("rank", "listed"),
+    "mean_true_rank": ("rank", "n"),
 }
 
 
 def count_outcomes(spectra: pl.DataFrame) -> pl.DataFrame:
-    """Sums over the spectra with known truth, which merge by addition."""
+    """Sums over the spectra that list their truth, which merge by addition."""
     rank, size = pl.col("true_rank"), pl.col("set_size")
     terms = {
         "n": pl.lit(1),
@@ -32,10 +32,9 @@ def count_outcomes(spectra: pl.DataFrame) -> pl.DataFrame:
         "top_1": pl.col("top_correct"),
         **{f"top_{k}": rank.is_between(1, k) | pl.col("top_correct") for k in _TOP_K},
         "rank": rank,
-        "listed": rank > 0,
     }
-    known = spectra.lazy().filter("has_truth")
-    rows = known.select("group", "set_size", bucket=pl.col("molecule") % _MOLECULE_BUCKETS, **terms)
+    known = spectra.lazy().filter(rank > 0)
+    rows = known.select("group", "set_size", bucket=pl.col("molecule") % MOLECULE_BUCKETS, **terms)
     return rows.group_by(_KEYS).agg(pl.all().cast(pl.Int64).sum()).collect()
 
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal import metrics, molecules
-from batchbrew.conformal.cutting import CONFIDENCE, Cut, Cutter, Kept, cut
+from batchbrew.conformal import metrics, molecules, verdicts
+from batchbrew.conformal.annotations import AbsentShare
+from batchbrew.conformal.cutting import CONFIDENCE, Cut, Cutter, Kept, cut, place_column
 from batchbrew.conformal.fitted import Fitted
+from batchbrew.conformal.hits import FORMULA, STRUCTURE
 from batchbrew.conformal.lists import Partition, repeat_notes
 from batchbrew.conformal.reading import Candidates
 from batchbrew.conformal.settings import COMPUTED_VARIABLES
@@ -21,12 +23,12 @@ from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import require
 from batchbrew.formats.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform
-from batchbrew.stats.quantiles import benjamini_hochberg, fewest_scores
+from batchbrew.stats.quantiles import fewest_scores
 
-_Q_THRESHOLDS = np.arange(1, 51) / 100
+_QVALUE_COLUMNS = {STRUCTURE: "qvalue", FORMULA: "formula_qvalue"}
 _SPECTRUM_COLUMNS = (
     *("run", "spectrum_id", "n_candidates", "set_size", "group", "threshold", "flag"),
-    *("top_candidate", "confidence", "qvalue", "covered"),
+    *("top_candidate", "confidence", "qvalue", "formula", "formula_qvalue", "covered"),
 )
 
 
@@ -45,7 +47,9 @@ class Finished:
     """By group."""
     n_empty: int
     n_flagged: int
+    has_formulas: bool
     outcomes: pl.DataFrame | None
+    errors: pl.DataFrame | None
     molecules: Scattered | None
 
 
@@ -70,10 +74,11 @@ def predict(
     pieces = [part.spectra for part in cuts]
     shift = shift or _shift(engine, fitted, pieces)
 
-    counts = np.zeros(len(cutter.wrong_confidences) + 1, np.int64)
-    for part in cuts:
-        counts[part.wrong_above] += part.n_spectra
-    qvalues = benjamini_hochberg(np.arange(1, len(counts) + 1) / (cutter.n_molecules + 1), counts)
+    qvalues, accepted, absent = {}, {}, {}
+    for level in cuts[0].counts:
+        counts = np.sum([part.counts[level] for part in cuts], axis=0)
+        qvalues[level], absent[level] = fitted.annotators[level].qvalues(counts)
+        accepted[level] = verdicts.accepted(qvalues[level], counts)
     n_buckets = busy_buckets(engine, 2 * sum(piece.size for piece in pieces), len(pieces))
     finished = engine.map(
         "Writing spectra",
@@ -88,8 +93,7 @@ def predict(
         "sets": [part.sets for part in cuts if part.sets],
         "molecules": engine.map("Writing molecules", molecules.finish, sent),
     }
-    accepted = np.append(0, np.cumsum(counts))[np.searchsorted(qvalues, _Q_THRESHOLDS, "right")]
-    summary = _summary(fitted, finished, accepted, shift, reweight)
+    summary = _summary(fitted, finished, accepted, absent.get(STRUCTURE), shift, reweight)
     summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
     kept = [part.kept for part in cuts if part.kept]
     return Predicted({name: table for name, table in tables.items() if table}, summary, kept)
@@ -131,12 +135,21 @@ def _sample(piece: Piece, store: Store, share: float, seed: int) -> pl.DataFrame
     return spectra.filter(uniform(spectra["key"].to_numpy(), seed, "shift") < share)
 
 
-def _finish(piece: Piece, store: Store, qvalues: np.ndarray, n_buckets: int) -> Finished:
+def _finish(
+    piece: Piece, store: Store, qvalues: Mapping[str, np.ndarray], n_buckets: int
+) -> Finished:
     spectra = piece.read().rechunk().rename({CONFIDENCE: "confidence"})
-    spectra = spectra.with_columns(qvalue=qvalues[spectra["wrong_above"].to_numpy()])
-    outcomes = None
+    for level, name in _QVALUE_COLUMNS.items():
+        if level in qvalues:
+            values = pl.Series(name, qvalues[level]).gather(spectra[place_column(level)])
+            spectra = spectra.with_columns(values)
+        elif level == STRUCTURE or "formula" in spectra:
+            spectra = spectra.with_columns(pl.lit(None, pl.Float64).alias(name))
+    # Confidence, which is at most 1, decides only among hits of one place.
+    merit = pl.col("confidence") - (2 * pl.col(place_column(STRUCTURE)) if qvalues else 0)
+    outcomes = errors = None
     if "covered" in spectra:
-        outcomes = metrics.count_outcomes(spectra)
+        outcomes, errors = metrics.count_outcomes(spectra), verdicts.count_errors(spectra)
         spectra = spectra.with_columns(covered=pl.when("has_truth").then("covered"))
     groups, sizes = spectra["group"].to_numpy(), spectra["set_size"].to_numpy()
     terms = {"n_spectra": None, "n_candidates": spectra["n_candidates"].to_numpy(), "n_kept": sizes}
@@ -146,13 +159,20 @@ def _finish(piece: Piece, store: Store, qvalues: np.ndarray, n_buckets: int) -> 
         pl.DataFrame(totals).with_row_index("group"),
         int(np.count_nonzero(sizes == 0)),
         spectra["flag"].count(),
+        "formula" in spectra,
         outcomes,
-        molecules.send(spectra, store, n_buckets) if n_buckets else None,
+        errors,
+        molecules.send(spectra.with_columns(merit=merit), store, n_buckets) if n_buckets else None,
     )
 
 
 def _summary(
-    fitted: Fitted, finished: Sequence[Finished], accepted: np.ndarray, shift: Shift, reweight: bool
+    fitted: Fitted,
+    finished: Sequence[Finished],
+    accepted: Mapping[str, Mapping[str, int]],
+    absent: AbsentShare | None,
+    shift: Shift,
+    reweight: bool,
 ) -> dict[str, Any]:
     settings = fitted.settings
     by_group = pl.concat(part.totals for part in finished).group_by("group").sum().sort("group")
@@ -166,7 +186,11 @@ def _summary(
         "n_flagged": sum(part.n_flagged for part in finished),
         "mean_set_size": total["n_kept"] / total["n_spectra"],
         "group_sizes": by_group["group", "n_spectra", "n_kept"].rows(),
-        "accepted": {f"{q:g}": n for q, n in zip(_Q_THRESHOLDS, accepted.tolist(), strict=True)},
+        "accepted": accepted.get(STRUCTURE),
+        "formulas_accepted": accepted.get(FORMULA),
+        "absent_share": absent and absent.estimate,
+        "assumed_absent_share": absent and absent.assumed,
+        "measured": verdicts.measured([p.errors for p in finished if p.errors is not None]),
         "shift": {
             "auc": shift.auc,
             "detected": shift.detected,
@@ -176,7 +200,18 @@ def _summary(
         "metrics": metrics.summarise(outcomes, settings.alpha, settings.seed),
         "settings": asdict(settings),
     }
-    return summary | {"notes": _notes(fitted, summary["n_flagged"], summary["shift"])}
+    notes = _notes(fitted, summary["n_flagged"], summary["shift"]) + verdicts.alarms(summary)
+    if not fitted.annotators:
+        notes.append(
+            "The q-values are empty: this calibration is of format version 1, which cannot allow "
+            "for truths that are absent from the lists. Calibrate again. The sets are unchanged."
+        )
+    elif finished[0].has_formulas and FORMULA not in accepted:
+        notes.append(
+            "formula_qvalue is empty: the calibration had no formulas. Calibrate again, on "
+            "candidates with a formula column, or with smiles and the extra `molecules`."
+        )
+    return summary | {"notes": notes}
 
 
 def _notes(fitted: Fitted, n_flagged: int, shift: Mapping[str, Any]) -> list[str]:

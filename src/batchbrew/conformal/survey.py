@@ -11,7 +11,7 @@ from batchbrew.conformal.settings import Settings
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store
 from batchbrew.errors import require
-from batchbrew.stats.segments import count_distinct, segment_starts
+from batchbrew.stats.segments import count_distinct
 
 _IDS_TO_COMPARE = 20_000
 
@@ -19,6 +19,8 @@ _IDS_TO_COMPARE = 20_000
 @dataclass(frozen=True)
 class Survey:
     n_molecules: int
+    """Of the spectra that list their truth."""
+    n_unlisted: int
     n_candidates: int
     n_repeats: int
     n_unknown: int
@@ -47,19 +49,18 @@ def surveyed(engine: Engine, partitions: Sequence[Partition], settings: Settings
         n_spectra,
         "No spectrum has a known truth: is_correct is empty, or the truth file is for others.",
     )
-    missing = (n_spectra - sum(part.n_listed for part in parts)) / n_spectra
+    n_listed = sum(part.n_listed for part in parts)
     require(
-        missing <= settings.alpha,
-        f"The truth is missing from {missing:.1%} of the {n_spectra:,} lists (no row has "
-        f"is_correct), so coverage cannot exceed {1 - missing:.1%}. Raise alpha above "
-        f"{missing:.3f}, or widen the candidate search. Where the truth is not known, leave "
-        "is_correct empty.",
+        n_listed,
+        f"The truth is missing from all {n_spectra:,} lists: no row has is_correct. Check that "
+        "the truth and the candidates name molecules alike, or widen the candidate search.",
     )
     n_ids = count_distinct(np.concatenate([part.some_ids for part in parts]))
     are_positions = n_ids <= max(part.longest for part in parts)
     molecules = [part.molecules[are_positions] for part in parts if part.molecules]
     return Survey(
-        count_distinct(np.concatenate(molecules)) if molecules else n_spectra,
+        count_distinct(np.concatenate(molecules)) if molecules else n_listed,
+        n_spectra - n_listed,
         sum(part.n_candidates for part in parts),
         sum(part.n_repeats for part in parts),
         sum(part.n_unknown for part in parts),
@@ -69,15 +70,16 @@ def surveyed(engine: Engine, partitions: Sequence[Partition], settings: Settings
 
 def _survey(partition: Partition, store: Store, sign: int) -> _Part:
     lists = load(partition, sign)
-    known, ids, molecules = lists.has_truth, np.zeros(0, np.uint64), None
+    known, listed = lists.has_truth, lists.is_listed
+    ids, molecules = np.zeros(0, np.uint64), None
     if lists.table is not None:
         enough = max(_IDS_TO_COMPARE, int(lists.lengths.max()) + 1)
         ids = lists.table["candidate_key"].unique().head(enough).to_numpy()
-        molecules = molecule_keys(lists, False)[known], molecule_keys(lists, True)[known]
+        molecules = molecule_keys(lists, False)[listed], molecule_keys(lists, True)[listed]
     lengths = lists.lengths[known]
     return _Part(
         len(lengths),
-        len(segment_starts(lists.correct_spectra)),
+        int(np.count_nonzero(listed)),
         int(lengths.sum()),
         lists.n_repeats,
         len(known) - len(lengths),

@@ -2,7 +2,7 @@
 
 Canonical columns: `spectrum_id`, `candidate_id`, their hashes `spectrum_key` and `candidate_key`,
 one column per piece of evidence and, where the table has them, `run`, `is_correct`, `molecule`,
-`smiles` and the variables to condition on.
+`smiles`, `formula` and the variables to condition on.
 """
 
 from collections.abc import Mapping
@@ -14,11 +14,12 @@ import polars as pl
 from batchbrew.formats import annotation_tools
 from batchbrew.formats.batch import TRUTH_VALUES, Batch, Dtypes, Header, plain_name
 from batchbrew.formats.cells import typed
+from batchbrew.formats.formulas import neutral_formulas
 from batchbrew.formats.origins import IN_TRAINING, SCORED_BY
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 PROBABILITY = "probability"
-_OPTIONAL = ("run", "is_correct", "molecule")
+_OPTIONAL = ("run", "is_correct", "molecule", "formula")
 _KNOWN = ("spectrum_id", "candidate_id", "score", PROBABILITY, "precursor_mz", "smiles", *_OPTIONAL)
 
 
@@ -77,7 +78,8 @@ class CandidateColumns:
             remedy = f"Name the right one with {role}_col." if role != "smiles" else self.remedy
             remedy += " Or give a truth file." * (role == "is_correct")
             roles[role] = header.need(remedy, self.named.get(role, role))
-        optional = _OPTIONAL if self.truth is None else ("run", "smiles")
+        optional = _OPTIONAL if self.truth is None else ("run", "smiles", "formula")
+        optional += () if header.find("formula") else ("smiles",)
         roles = {role: column for role in optional if (column := header.find(role))} | roles
         evidence = {
             name: header.need(self.remedy, name) for name in self.evidence or self._usual(header)
@@ -144,6 +146,8 @@ def canonical_candidates(
     if "is_correct" in roles:
         columns["is_correct"] = batch.flags(roles["is_correct"], TRUTH_VALUES, may_be_empty=True)
     columns |= {role: frame[roles[role]] for role in ("molecule", "smiles") if role in roles}
+    if source := roles.get("formula") or roles.get("smiles"):
+        columns["formula"] = neutral_formulas(frame[source], are_smiles="formula" not in roles)
     for name, column in layout.origin.items():
         is_flag = name == IN_TRAINING
         columns[name] = (

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from batchbrew.conformal.verdicts import headline
 from batchbrew.report.page import chart, page, section, table
 
 _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
@@ -11,8 +12,8 @@ _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
 def calibration(summary: Mapping[str, Any]) -> bytes:
     settings = summary["settings"]
     answer = (
-        f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time, going by "
-        f"{summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules."
+        f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time if it "
+        f"is listed, going by {summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules."
     )
     text = (
         f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for "
@@ -34,14 +35,14 @@ def calibration(summary: Mapping[str, Any]) -> bytes:
 def prediction(summary: Mapping[str, Any]) -> bytes:
     n_spectra, metrics = summary["n_spectra"], summary["metrics"]
     covered = (
-        f"and hold the truth for {metrics['coverage']:.1%}"
+        f"and hold a listed truth for {metrics['coverage']:.1%}"
         if metrics
-        else "for the chosen coverage"
+        else "for the chosen coverage, if the truth is listed"
     )
     answer = (
         f"Shortlists for {n_spectra:,} spectra keep {summary['mean_set_size']:.1f} of "
-        f"{summary['n_candidates'] / n_spectra:.1f} candidates on average {covered}; "
-        f"{summary['accepted']['0.1']:,} top annotations pass 10% FDR."
+        f"{summary['n_candidates'] / n_spectra:.1f} candidates on average {covered}. "
+        + headline(summary)
     )
     return page(answer, summary["notes"], _prediction_sections(summary))
 
@@ -89,12 +90,19 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
         yield section(
             "Set size", "Coverage can be measured only where the truth is given.", table(rows)
         )
-    accepted = [(float(q), count) for q, count in summary["accepted"].items()]
-    yield section(
-        "Annotations",
-        "Top candidates accepted at each q-value.",
-        chart("Accepted annotations", "q-value", "accepted", {"top candidates": accepted}),
-    )
+    levels = {"top candidates": summary["accepted"], "formulas": summary["formulas_accepted"]}
+    accepted = {
+        name: [(float(q), count) for q, count in counts.items()]
+        for name, counts in levels.items()
+        if counts
+    }
+    if accepted:
+        yield section(
+            "Annotations",
+            "Accepted at each q-value. The q-values allow for "
+            f"{summary['assumed_absent_share']:.0%} of the truths being absent.",
+            chart("Accepted annotations", "q-value", "accepted", accepted),
+        )
     shift = summary["shift"]
     verdict = "They differ" if shift["detected"] else "They show no clear difference"
     yield section(

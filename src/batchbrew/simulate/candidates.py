@@ -10,8 +10,9 @@ def candidate_table(
     list_length: int = 25,
     skill: float = 2.5,
     seed: int = 0,
+    absent_share: float = 0.0,
 ) -> pl.DataFrame:
-    """Lists vary in length around `list_length`. The truth is listed first.
+    """Lists vary in length around `list_length`. The truth is listed first, or not at all.
 
     Spectra of one molecule share their list, their difficulty and most of their noise.
     """
@@ -29,6 +30,8 @@ def candidate_table(
             "precursor_mz": random.uniform(100, 900, n_molecules).round(4)[molecule],
         }
     )
+    is_absent = np.random.default_rng([seed, 7]).random(n_molecules) < absent_share
+    is_shown = pl.Series((position > 0) | ~is_absent[molecule])
     return pl.concat(
         lists.select(
             pl.format(f"spectrum-{seed}-{{}}-{copy}", "molecule").alias("spectrum_id"),
@@ -36,7 +39,7 @@ def candidate_table(
             pl.Series("score", 0.1 * (shared + 0.19**0.5 * random.standard_normal(len(molecule)))),
             "is_correct",
             "precursor_mz",
-        )
+        ).filter(is_shown)
         for copy in range(spectra_per_molecule)
     )
 

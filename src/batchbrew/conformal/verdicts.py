@@ -1,0 +1,92 @@
+"""What a prediction says of its top annotations: how many pass, and how many of them are wrong."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.metrics import MOLECULE_BUCKETS
+
+FDR = 0.1
+_Q_THRESHOLDS = np.arange(1, 51) / 100
+
+
+def accepted(qvalues: np.ndarray, counts: np.ndarray) -> dict[str, int]:
+    passing = np.append(0, np.cumsum(counts))[np.searchsorted(qvalues, _Q_THRESHOLDS, "right")]
+    return {f"{q:g}": n for q, n in zip(_Q_THRESHOLDS, passing.tolist(), strict=True)}
+
+
+def count_errors(spectra: pl.DataFrame) -> pl.DataFrame:
+    """Sums over the spectra with known truth, which merge by addition."""
+    passes = (pl.col("qvalue") <= FDR).fill_null(False)
+    return (
+        spectra.lazy()
+        .filter("has_truth")
+        .group_by(bucket=pl.col("molecule") % MOLECULE_BUCKETS)
+        .agg(
+            n_spectra=pl.len(),
+            n_absent=(pl.col("true_rank") == 0).sum(),
+            n_accepted=passes.sum(),
+            n_wrong=(passes & ~pl.col("top_correct")).sum(),
+        )
+        .collect()
+    )
+
+
+def measured(parts: Sequence[pl.DataFrame]) -> dict[str, Any] | None:
+    """The error at q ≤ 0.1, with a 95% interval that counts molecules."""
+    if not any(part.height for part in parts):
+        return None
+    counts = pl.concat(parts).cast(pl.Int64).group_by("bucket").sum().sort("bucket")
+    total = counts.drop("bucket").sum().row(0, named=True)
+    fdr = interval = None
+    if n := total["n_accepted"]:
+        fdr = total["n_wrong"] / n
+        variance = ((counts["n_wrong"] - fdr * counts["n_accepted"]).to_numpy() ** 2).sum() / n**2
+        effective = fdr * (1 - fdr) / variance if variance else (counts["n_accepted"] > 0).sum()
+        interval = _wilson(fdr, min(effective, n))
+    share = total["n_absent"] / total["n_spectra"]
+    return {**total, "absent_share": share, "fdr": fdr, "fdr_interval": interval}
+
+
+def _wilson(share: float, n: float, z: float = 1.96) -> list[float]:
+    centre, half = share + z**2 / (2 * n), z * np.sqrt(share * (1 - share) / n + (z / n) ** 2 / 4)
+    return np.clip((centre + np.array([-half, half])) / (1 + z**2 / n), 0, 1).tolist()
+
+
+def alarms(summary: Mapping[str, Any]) -> list[str]:
+    """For each promise that the given truth contradicts."""
+    notes, errors, metrics = [], summary["measured"], summary["metrics"]
+    remedy = "Calibrate on standards that are measured and searched like these spectra."
+    if errors and errors["fdr_interval"] and errors["fdr_interval"][0] > FDR:
+        notes.append(
+            f"THE FDR IS OFF: {errors['n_wrong']:,} of the {errors['n_accepted']:,} annotations "
+            f"with known truth at q ≤ {FDR} are wrong ({errors['fdr']:.1%}). {remedy}"
+        )
+    aim = 1 - summary["settings"]["alpha"]
+    if metrics and metrics["coverage_interval"][1] < aim:
+        notes.append(
+            f"THE COVERAGE IS OFF: the sets hold {metrics['coverage']:.1%} of the listed truths, "
+            f"where the aim is {100 * aim:.4g}%. {remedy}"
+        )
+    return notes
+
+
+def headline(summary: Mapping[str, Any]) -> str:
+    if summary["accepted"] is None:
+        return "There are no q-values: calibrate again."
+    text = f"{summary['accepted']['0.1']:,} top annotations"
+    if formulas := summary["formulas_accepted"]:
+        text += f" and {formulas['0.1']:,} formulas"
+    if summary["absent_share"] is None:
+        absent = "The share of truths absent from the lists cannot be estimated."
+    else:
+        absent = (
+            f"An estimated {summary['absent_share']:.0%} of the truths are absent from the lists."
+        )
+    text += f" pass 10% FDR. {absent}"
+    if (errors := summary["measured"]) and errors["fdr"] is not None:
+        low, high = errors["fdr_interval"]
+        text += f" The annotations' measured FDR is {errors['fdr']:.1%} ({low:.1%} to {high:.1%})."
+    return text
