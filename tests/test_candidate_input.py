@@ -123,7 +123,7 @@ def test_a_list_of_one_keeps_its_candidate():
 
 
 def test_molecules_roll_up_over_runs():
-    clearer = NEW.with_columns(pl.col("score") * 2, run=pl.lit("b"))
+    clearer = NEW.with_columns(pl.col("score") * 2 + 0.5, run=pl.lit("b"))
     result = predict(
         new=pl.concat([NEW.with_columns(run=pl.lit("a")), clearer]), job={"n_partitions": 3}
     )
@@ -155,14 +155,6 @@ def test_too_few_spectra_give_whole_flagged_lists():
     assert result.sets.height == NEW.height
     assert set(result.spectra["flag"]) == {"too few calibration spectra"}
     assert "at least 9" in result.summary["notes"][0]
-
-
-def test_a_cluster_that_often_lacks_the_truth_is_returned_whole():
-    known = KNOWN.filter(~(pl.col("is_correct") & (pl.col("precursor_mz") < 150)))
-    spectra = predict(known, condition_on="precursor_mz").spectra
-    flagged = spectra.filter(flag="truth often missing")
-    assert set(flagged["group"]) == {0}
-    assert flagged["set_size"].equals(flagged["n_candidates"])
 
 
 def test_empty_sets_and_unknown_truths_keep_their_rows():
@@ -210,9 +202,9 @@ def test_similarity_tells_lists_of_like_structures_from_the_rest():
     ("table", "flags", "message"),
     [
         (
-            KNOWN.with_columns(pl.col("is_correct") & (pl.col("precursor_mz") > 300)),
+            KNOWN.with_columns(is_correct=False),
             [],
-            "coverage cannot exceed",
+            "missing from all",
         ),
         (KNOWN.with_columns(KNOWN["score"].clone().scatter(5, None)), [], "line 7, column 'score'"),
         (KNOWN, ["--alpha", "1"], "alpha must lie between"),

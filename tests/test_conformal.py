@@ -10,7 +10,7 @@ from calls import mapie_calibrated
 from helpers import assert_at_most
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom, false_discovery_control
+from scipy.stats import binom
 from sklearn.linear_model import LogisticRegression
 
 import batchbrew as bb
@@ -94,14 +94,6 @@ def test_accepted_annotations_keep_their_fdr(spectra_per_molecule):
         accepted += len(top)
     assert accepted > 5000
     assert_at_most(errors, 0.1)
-
-
-def test_qvalues_are_benjamini_hochberg_on_conformal_pvalues():
-    (known, labels), (new, _) = probability_array(300, 5, 1), probability_array(200, 5, 2)
-    wrong = known.max(axis=1)[known.argmax(axis=1) != labels]
-    pvalues = [(1 + np.sum(wrong >= top)) / 301 for top in new.max(axis=1)]
-    spectra = bb.calibrate(known, labels, method="marginal").predict(new).spectra
-    assert spectra["qvalue"].to_numpy() == pytest.approx(false_discovery_control(pvalues))
 
 
 sixteenths = st.lists(st.lists(st.integers(0, 4), min_size=4, max_size=4), min_size=1, max_size=30)

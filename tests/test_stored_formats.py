@@ -40,6 +40,17 @@ def test_a_calibration_gives_the_same_sets():
     assert_frame_equal(found, expected, check_row_order=False)
 
 
+def test_a_calibration_leaves_qvalues_empty_also_when_saved_again(tmp_path):
+    bb.Calibration.load(STORED / "calibration").save(tmp_path / "again")
+    for folder in (STORED / "calibration", tmp_path / "again"):
+        result = bb.Calibration.load(folder).predict(
+            STORED / "candidates.parquet", out=tmp_path / f"sets-{folder.name}"
+        )
+        assert result.spectra.collect()["qvalue"].count() == 0
+        assert result.summary["accepted"] is None
+        assert "Calibrate again" in result.summary["notes"][-1]
+
+
 def test_a_fingerprint_model_gives_the_same_evidence(tmp_path):
     spectra = pl.read_parquet(STORED / "spectra.parquet")
     model = STORED / "fingerprints"

@@ -45,7 +45,7 @@ def measured(parts: Sequence[pl.DataFrame]) -> dict[str, Any] | None:
         fdr = total["n_wrong"] / n
         variance = ((counts["n_wrong"] - fdr * counts["n_accepted"]).to_numpy() ** 2).sum() / n**2
         effective = fdr * (1 - fdr) / variance if variance else (counts["n_accepted"] > 0).sum()
-        interval = _wilson(fdr, min(effective, n))
+        interval = _wilson(fdr, float(min(effective, n)))
     share = total["n_absent"] / total["n_spectra"]
     return {**total, "absent_share": share, "fdr": fdr, "fdr_interval": interval}
 

@@ -78,7 +78,9 @@ class CandidateColumns:
             remedy = f"Name the right one with {role}_col." if role != "smiles" else self.remedy
             remedy += " Or give a truth file." * (role == "is_correct")
             roles[role] = header.need(remedy, self.named.get(role, role))
-        optional = _OPTIONAL if self.truth is None else ("run", "smiles", "formula")
+        optional: tuple[str, ...] = (
+            _OPTIONAL if self.truth is None else ("run", "smiles", "formula")
+        )
         optional += () if header.find("formula") else ("smiles",)
         roles = {role: column for role in optional if (column := header.find(role))} | roles
         evidence = {

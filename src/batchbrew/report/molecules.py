@@ -13,7 +13,8 @@ def calibration(summary: Mapping[str, Any]) -> bytes:
     settings = summary["settings"]
     answer = (
         f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time if it "
-        f"is listed, going by {summary['n_spectra']:,} spectra of {summary['n_molecules']:,} molecules."
+        f"is listed, going by {summary['n_spectra']:,} spectra of "
+        f"{summary['n_molecules']:,} molecules."
     )
     text = (
         f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for "
