@@ -134,3 +134,8 @@ def test_identical_spectra_share_a_fold(cache, scenario, by):
     folds = bb.split(both, scenario=scenario, by=by, **cache)
     pairs = folds.group_by(pl.col("spectrum_id").str.head(4)).agg(pl.col("fold").n_unique())
     assert pairs["fold"].to_list() == [1] * spectra.height
+
+
+def test_structure_files_may_come_from_a_generator(scored, tmp_path):
+    POOL.write_csv(tmp_path / "pool.csv")
+    assert scored(pool=tmp_path.glob("*.csv"))["scored_by"].equals(scored()["scored_by"])

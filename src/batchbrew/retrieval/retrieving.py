@@ -1,6 +1,6 @@
 """`retrieve`: spectra and structures to scored candidates."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -78,6 +78,7 @@ def retrieve(
     require(max_candidates is None or max_candidates >= 1, "max_candidates must be at least 1.")
     if not (model is None or isinstance(model, FingerprintModel)):
         model = FingerprintModel.load(model)
+    candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
     with opened(spectra, ["candidates"], cache_dir, options) as work:
         engine = work.job.engine
         table = only_fold(work.spectra, fold) if fold else work.spectra
@@ -112,7 +113,8 @@ def retrieve(
 def _search_settings(candidates: Any, by: str, ppm: float) -> dict[str, str | float]:
     """Only those that had a part in making the lists."""
     if isinstance(candidates, Mapping) or (
-        not is_frame(candidates) and find_sources(candidates)[0].extension == "json"
+        not is_frame(candidates)
+        and find_sources(candidates, note=lambda _: None)[0].extension == "json"
     ):
         return {"by": "lists"}
     return {"by": by, "ppm": ppm} if by == "mass" else {"by": by}
