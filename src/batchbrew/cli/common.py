@@ -42,6 +42,8 @@ class JobCommand(click.Command):
     def with_flags(self, message: str) -> str:
         """Messages name Python keywords. Here they are flags."""
         for option in self.params:
+            if isinstance(option.type, click.Choice):
+                message = re.sub(rf'\b{option.name}="(\w+)"', rf"{option.opts[0]} \1", message)
             if isinstance(option, click.Option) and "_" in (option.name or ""):
                 message = re.sub(rf"(?<![\w'/]){option.name}(?![\w'/])", option.opts[0], message)
         return message

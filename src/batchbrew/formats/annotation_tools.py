@@ -24,7 +24,10 @@ def recognise(columns: Collection[str]) -> Export | None:
         text = {"spectrum_id": first("alignedFeatureId", "id"), "candidate_id": col("InChIkey2D")}
         numbers = {"score": col("CSI:FingerIDScore"), "precursor_mz": col("ionMass")}
     elif {"InChIKey1", "FragmenterScore", "Score"} <= set(columns):
-        text = {"spectrum_id": first("name", "sample_name"), "candidate_id": col("InChIKey1")}
+        spectrum = first("name", "sample_name")
+        if "name" in columns and not {"sample_name", "MetFragCLIString"} & set(columns):
+            spectrum = pl.when(_names_spectra()).then("name").otherwise(SOURCE)
+        text = {"spectrum_id": spectrum, "candidate_id": col("InChIKey1")}
         numbers = {"score": col("Score")}
     elif {"#Scan#", "MQScore", "SpectrumID"} <= set(columns):
         block = first("InChIKey-Planar", "InChIKey", "SpectrumID").str.extract(_BLOCK)
@@ -37,6 +40,13 @@ def recognise(columns: Collection[str]) -> Export | None:
     else:
         return None
     return Export(text, numbers).within(columns)
+
+
+def _names_spectra() -> pl.Expr:
+    """MetFrag copies a database's `name`. A spectrum's name is shared by several structures."""
+    names = col("name").filter(pl.struct("name", "InChIKey1").is_first_distinct())
+    is_filled = (col("name").fill_null("") != "").all()
+    return (is_filled & (names.unique_counts().median() >= 2)).over(SOURCE)
 
 
 def inchikey_blocks(keys: pl.Series, smiles: pl.Series | None) -> pl.Series:

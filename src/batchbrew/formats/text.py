@@ -80,9 +80,12 @@ def read_dialect(
                 return Dialect(separator, columns, directions, b'"' in line), offset, row
     if first_guess is None or not (first_guess or stream.read(1)):
         return None
+    remedy = "Add a header, or name the columns in the options."
+    if len(known) == 1:
+        remedy = f"Add a header with a column named {listing(known)}."
     raise InputError(
         f"{source.path} has no header with the columns that this job needs; it starts with "
-        f"{listing(first_guess)}. Add a header, or name the columns in the options."
+        f"{listing(first_guess)}. {remedy}"
     )
 
 

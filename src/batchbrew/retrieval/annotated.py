@@ -6,6 +6,8 @@ import polars as pl
 
 from batchbrew.errors import listing, require
 
+SPECTRUM = ("run", "spectrum_id")
+
 
 @dataclass
 class Problems:
@@ -32,6 +34,10 @@ class Problems:
         rest = spectra.filter(~is_bad)
         require(rest.height, f"No spectrum is left to work on. {' '.join(self.notes())}")
         return rest
+
+    def skip_faulty(self, records: pl.DataFrame, column: str) -> None:
+        for (fault,), alike in sorted(records.partition_by(column, as_dict=True).items()):
+            self.note(alike, f"skipped: {fault}")
 
     def table(self) -> pl.DataFrame:
         return pl.concat(self.tables)

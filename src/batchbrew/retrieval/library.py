@@ -18,10 +18,15 @@ from batchbrew.formats.paths import PathLike, write_whole
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.fragments import MOST_ATOMS, fragment
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _LONGEST_SMILES = 2000
 _TASK_STRUCTURES = 2000
-_PROPERTIES = {"smiles": pl.String, "mass": pl.Float64, "formula": pl.String}
+_PROPERTIES = {
+    "smiles": pl.String,
+    "mass": pl.Float64,
+    "formula": pl.String,
+    "own_charge": pl.Int64,
+}
 # Arrays are kept as bytes, which is by far the quickest way in and out of a frame.
 _STRUCTURES = {
     "smiles": pl.String,
@@ -39,7 +44,7 @@ class Library:
         self._engine = engine
 
     def properties(self, smiles: pl.Series) -> pl.DataFrame:
-        """Mass and formula, both null where the structure does not parse."""
+        """Mass, formula and charge, all null where the structure does not parse."""
         return self._cached(smiles, _properties)
 
     def structures(self, smiles: pl.Series) -> pl.DataFrame:
@@ -80,9 +85,11 @@ def _formula(molecule: object) -> str:
 
 def _properties(smiles: Sequence[str], store: Store) -> pl.DataFrame:
     weigh = structures.rdkit("Chem.rdMolDescriptors").CalcExactMolWt
+    charge = structures.rdkit().GetFormalCharge
     molecules = ((text, _parsed(text)) for text in smiles)
     rows = [
-        (text, None, None) if m is None else (text, weigh(m), _formula(m)) for text, m in molecules
+        (text, None, None, None) if m is None else (text, weigh(m), _formula(m), charge(m))
+        for text, m in molecules
     ]
     return pl.DataFrame(rows, _PROPERTIES, orient="row")
 

@@ -9,14 +9,16 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
-from batchbrew.formats.batch import Header, RoleLayout
 from batchbrew.formats.frames import is_frame
-from batchbrew.formats.reader import FrameSpan, read, whole_frame
-from batchbrew.formats.sources import Span, find_sources
+from batchbrew.formats.sources import Source, find_sources
 from batchbrew.formats.streams import read_text
+from batchbrew.formats.structure_files import KINDS, read_structures
 from batchbrew.retrieval.adducts import plain_formula
-from batchbrew.retrieval.annotated import Problems
+from batchbrew.retrieval.annotated import SPECTRUM, Problems
+from batchbrew.retrieval.ions import MASS_ERROR, MAY_BE_CHARGED, searched_mass
 from batchbrew.retrieval.library import Library
+
+_UNPARSED = "skipped: it does not parse"
 
 
 @dataclass(frozen=True)
@@ -25,43 +27,73 @@ class Search:
     ppm: float
 
 
-class _StructureColumns:
-    known = ("smiles",)
+@dataclass(frozen=True)
+class Lookup:
+    candidates: Mapping[str, Sequence[str]] | pl.DataFrame
+    search: Search
+    library: Library
 
-    def resolve(self, header: Header) -> RoleLayout:
-        found = {
-            "smiles": header.need("A table of structures needs it.", "smiles"),
-            "mass": header.find("monoisotopic_mass", "exact_mass"),
-            "formula": header.find("formula", "molecular_formula"),
-        }
-        roles = {role: column for role, column in found.items() if column}
-        return RoleLayout(
-            roles, {c: pl.Float64() if r == "mass" else pl.String() for r, c in roles.items()}
+    @classmethod
+    def of(cls, given: Any, search: Search, library: Library, problems: Problems) -> "Lookup":
+        if isinstance(given, Mapping):
+            return cls(given, search, library)
+        sources = [] if is_frame(given) else find_sources(given, KINDS)
+        if len(sources) == 1 and sources[0].extension == "json":
+            return cls(_read_lists(sources[0]), search, library)
+        table, unreadable = read_structures(given, sources)
+        problems.add(pl.Series(unreadable, dtype=pl.String), "structure", _UNPARSED)
+        return cls(_completed(table, search.by, library, problems), search, library)
+
+    def lists(self, ions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The ions with a `list` number, and a table of `list` and `smiles`."""
+        ions, lists = self._lists(ions)
+        if self._is_by_mass or not ions.select(SPECTRUM).is_duplicated().any():
+            return ions, lists
+        # These lists were not chosen by mass, so each candidate takes the adduct that fits it best.
+        ions = ions.with_columns(own_list=pl.int_range(pl.len()))
+        pairs = self._with_errors(ions, lists).sort("error", "own_list", nulls_last=True)
+        pairs = pairs.unique([*SPECTRUM, "smiles"], keep="first")
+        return ions.drop("list").rename({"own_list": "list"}), pairs.select(
+            list="own_list", smiles="smiles"
         )
 
+    def fitting(self, ions: pl.DataFrame) -> pl.DataFrame:
+        """The ions that have a candidate of their mass."""
+        ions, lists = self._lists(ions)
+        if self._is_by_mass:
+            return ions.join(lists, on="list", how="semi")
+        allowed = pl.col("neutral_mass") * self.search.ppm * 1e-6
+        return self._with_errors(ions, lists).filter(pl.col("error") <= allowed)
 
-def candidate_lists(
-    spectra: pl.DataFrame, candidates: Any, search: Search, library: Library, problems: Problems
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The spectra with a `list` number, and a table of `list` and `smiles`."""
-    sources = (
-        [] if is_frame(candidates) or isinstance(candidates, Mapping) else find_sources(candidates)
+    @property
+    def _is_by_mass(self) -> bool:
+        return isinstance(self.candidates, pl.DataFrame) and self.search.by == "mass"
+
+    def _lists(self, ions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        if not isinstance(self.candidates, pl.DataFrame):
+            ions, lists = _given_lists(ions, self.candidates)
+        elif self._is_by_mass:
+            ions, lists = _by_mass(ions, self.candidates, self.search.ppm)
+        else:
+            ions, lists = _by_formula(ions, self.candidates)
+        return ions, lists.drop_nulls().unique()
+
+    def _with_errors(self, ions: pl.DataFrame, lists: pl.DataFrame) -> pl.DataFrame:
+        lists = lists.join(self.library.properties(lists["smiles"]).drop("formula"), on="smiles")
+        ions = ions.drop("mzs", "intensities", "smiles")
+        return ions.join(lists, on="list").with_columns(error=MASS_ERROR)
+
+
+def _read_lists(source: Source) -> dict[str, Sequence[str]]:
+    try:
+        lists = json.loads(read_text(source))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{source.path} is not whole JSON: {error}.") from None
+    require(
+        isinstance(lists, dict),
+        f"{source.path} must map each true SMILES or spectrum id to a list of SMILES.",
     )
-    if len(sources) == 1 and sources[0].extension == "json":
-        try:
-            candidates = json.loads(read_text(sources[0]))
-        except json.JSONDecodeError as error:
-            raise InputError(f"{sources[0].path} is not whole JSON: {error}.") from None
-        require(
-            isinstance(candidates, dict),
-            f"{sources[0].path} must map each true SMILES or spectrum id to a list of SMILES.",
-        )
-    if isinstance(candidates, Mapping):
-        spectra, lists = _given_lists(spectra, candidates)
-    else:
-        table = _structure_table(candidates, list(map(Span, sources)), search.by, library, problems)
-        spectra, lists = (_by_mass if search.by == "mass" else _by_formula)(spectra, table, search)
-    return spectra, lists.drop_nulls().unique()
+    return lists
 
 
 def _given_lists(
@@ -87,48 +119,40 @@ def _given_lists(
     return spectra, lists.explode("smiles")
 
 
-def _structure_table(
-    frame: Any, spans: Sequence[Span | FrameSpan], by: str, library: Library, problems: Problems
-) -> pl.DataFrame:
-    columns = _StructureColumns()
-    spans = spans or [whole_frame(frame, columns)[1]]
-    empty = pl.DataFrame(schema={"smiles": pl.String, "mass": pl.Float64, "formula": pl.String})
-    parts = [
-        pl.DataFrame({role: batch.frame[column] for role, column in layout.roles.items()})
-        for layout, batch in read(spans, columns)
-    ]
-    table = pl.concat([empty, *parts], how="diagonal").select(pl.col("smiles").fill_null(""), by)
-    if by == "mass":
-        table = table.with_columns(mass=pl.when(pl.col("mass").is_between(1, 1e6)).then("mass"))
+def _completed(table: pl.DataFrame, by: str, library: Library, problems: Problems) -> pl.DataFrame:
+    """`smiles`, `own_charge` and the column `by`, computed where the table's own will not do."""
+    mass = pl.col("mass")
+    is_exact = mass.is_between(1, 1e6) & (mass != mass.round(3))
+    table = table.with_columns(pl.col("smiles").fill_null(""), pl.when(is_exact).then(mass))
+    table = table.select("smiles", by, own_charge=pl.lit(0, pl.Int64))
     # A table's own value for a salt includes the counter-ion, which the spectrum does not.
-    is_open = pl.col(by).is_null() | pl.col("smiles").str.contains(".", literal=True)
-    computed = library.properties(table.filter(is_open)["smiles"])
-    problems.add(
-        computed.filter(pl.col(by).is_null())["smiles"], "structure", "skipped: it does not parse"
-    )
-    return pl.concat([table.filter(~is_open), computed.select("smiles", by).drop_nulls()])
+    is_open = pl.col(by).is_null() | MAY_BE_CHARGED
+    computed = library.properties(table.filter(is_open)["smiles"]).select(table.columns)
+    problems.add(computed.filter(pl.col(by).is_null())["smiles"], "structure", _UNPARSED)
+    return pl.concat([table.filter(~is_open), computed.drop_nulls()])
 
 
 def _by_mass(
-    spectra: pl.DataFrame, table: pl.DataFrame, search: Search
+    ions: pl.DataFrame, table: pl.DataFrame, ppm: float
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    table = table.sort("mass")
-    neutral = spectra["neutral_mass"].to_numpy()
-    bounds = np.searchsorted(
-        table["mass"].to_numpy(), neutral[:, None] * (1 + np.array([-1e-6, 1e-6]) * search.ppm)
-    )
+    """Bare ions such as [M]+ weigh charged structures differently, so they have their own rows."""
+    windows = ions["neutral_mass"].to_numpy()[:, None] * (1 + np.array([-1e-6, 1e-6]) * ppm)
+    bounds, smiles = np.zeros(windows.shape, np.int64), table["smiles"].clear()
+    for is_bare in ions["is_bare"].unique().sort():
+        rows = table.select("smiles", mass=searched_mass(is_bare)).sort("mass")
+        own = ions["is_bare"].to_numpy() == is_bare
+        bounds[own] = len(smiles) + np.searchsorted(rows["mass"].to_numpy(), windows[own])
+        smiles = pl.concat([smiles, rows["smiles"]])
     ranges, numbers = np.unique(bounds, axis=0, return_inverse=True)
     lists = pl.DataFrame(
         {"list": np.arange(len(ranges)), "first": ranges[:, 0], "end": ranges[:, 1]}
     )
     lists = lists.select("list", row=pl.int_ranges("first", "end")).explode("row").drop_nulls()
-    lists = lists.select("list", table["smiles"].gather(lists["row"]))
-    return spectra.with_columns(list=numbers.ravel()), lists
+    lists = lists.select("list", smiles.gather(lists["row"]))
+    return ions.with_columns(list=numbers.ravel()), lists
 
 
-def _by_formula(
-    spectra: pl.DataFrame, table: pl.DataFrame, search: Search
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _by_formula(spectra: pl.DataFrame, table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     def plain(formulas: pl.Series) -> pl.Series:
         formulas = formulas.fill_null("")
         return formulas.replace({formula: plain_formula(formula) for formula in formulas.unique()})
@@ -136,4 +160,4 @@ def _by_formula(
     spectra, table = (rows.with_columns(plain(rows["formula"])) for rows in (spectra, table))
     spectra = spectra.with_columns(list=pl.col("formula").rank("dense").cast(pl.Int64))
     formulas = spectra["list", "formula"].unique().filter(pl.col("formula") != "")
-    return spectra, formulas.join(table, on="formula").drop("formula")
+    return spectra, formulas.join(table, on="formula")["list", "smiles"]

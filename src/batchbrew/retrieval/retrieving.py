@@ -1,6 +1,6 @@
 """`retrieve`: spectra and structures to scored candidates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -13,10 +13,10 @@ from batchbrew.formats.origins import IN_TRAINING, SCORED_BY, stamp
 from batchbrew.formats.paths import PathLike
 from batchbrew.formats.sources import find_sources
 from batchbrew.retrieval import evidence
-from batchbrew.retrieval.adducts import parse_adduct
-from batchbrew.retrieval.annotated import Problems, with_truth
+from batchbrew.retrieval.annotated import SPECTRUM, Problems, with_truth
 from batchbrew.retrieval.fragments import MOST_ATOMS
-from batchbrew.retrieval.lookup import Search, candidate_lists
+from batchbrew.retrieval.ions import Assumptions, find_ions, gathered, note_contradictions
+from batchbrew.retrieval.lookup import Lookup, Search
 from batchbrew.retrieval.network import FingerprintModel
 from batchbrew.retrieval.scoring import score_lists
 from batchbrew.retrieval.work import HAS_NO_PEAKS, Work, only_fold, opened
@@ -48,6 +48,8 @@ def retrieve(
     by: str = "mass",
     ppm: float = 10,
     fragment_ppm: float = 15,
+    polarity: str | None = None,
+    adducts: str | Sequence[str] | None = None,
     max_candidates: int | None = None,
     fold: str | None = None,
     seed: int = 42,
@@ -65,6 +67,10 @@ def retrieve(
         structures, searched `by` "mass" within `ppm`, or by "formula".
     model
         From `train`. Its cosine is the `score`; without it, fragment evidence is.
+    polarity
+        "positive" or "negative", for spectra that state no adduct or ion mode.
+    adducts
+        Those to try for spectra that state none. By default, protons gained or lost.
     max_candidates
         Keep only this many for each spectrum: those with the best `score`. All are scored.
     fold
@@ -76,15 +82,17 @@ def retrieve(
         "ppm and fragment_ppm must be above 0 and at most 1000.",
     )
     require(max_candidates is None or max_candidates >= 1, "max_candidates must be at least 1.")
+    assumed = Assumptions.of(polarity, adducts)
     if not (model is None or isinstance(model, FingerprintModel)):
         model = FingerprintModel.load(model)
     candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
     with opened(spectra, ["candidates"], cache_dir, options) as work:
         engine = work.job.engine
         table = only_fold(work.spectra, fold) if fold else work.spectra
-        table, tasks = _matched(work, table, candidates, Search(by, ppm))
+        table, tasks = _matched(work, table, candidates, Search(by, ppm), assumed)
         with engine.in_processes(len(tasks) > 1) as pool:
             scored = pool.map("Scoring", score_lists, tasks, model=model, fragment_ppm=fragment_ppm)
+        scored = gathered(scored, table, work.library)
         if max_candidates:
             scored = _best(scored, max_candidates, seed, work.problems)
         scored_by = stamp(
@@ -99,7 +107,7 @@ def retrieve(
         unknown += ["run"] if (table["run"] == "").all() else []
         summary = {
             "job": "retrieve",
-            "n_spectra": table.height,
+            "n_spectra": table.n_unique(SPECTRUM),
             "n_candidates": sum(part.height for part in scored),
             "scored_by": scored_by,
             "score": "cosine" if model else "fragment evidence",
@@ -148,12 +156,15 @@ def _best(
 
 
 def _matched(
-    work: Work, spectra: pl.DataFrame, candidates: Any, search: Search
+    work: Work, spectra: pl.DataFrame, candidates: Any, search: Search, assumed: Assumptions
 ) -> tuple[pl.DataFrame, list[tuple[pl.DataFrame, pl.DataFrame]]]:
-    """The spectra that have candidates, and the tasks that score them."""
+    """The spectra that have candidates, once for each adduct, and the tasks that score them."""
     problems = work.problems
-    spectra = _with_neutral_mass(spectra, problems)
-    spectra, lists = candidate_lists(spectra, candidates, search, work.library, problems)
+    spectra = _searchable(spectra, problems)
+    lookup = Lookup.of(candidates, search, work.library, problems)
+    spectra = find_ions(spectra, assumed, lookup.fitting, work.library, problems)
+    note_contradictions(spectra, search.ppm, work.library, problems)
+    spectra, lists = lookup.lists(spectra)
     structures = work.library.structures(pl.concat([lists["smiles"], spectra["smiles"]]))
     _note_structures(structures.join(lists, on="smiles", how="semi"), problems)
     # Stereoisomers and salts of one structure are one candidate.
@@ -164,27 +175,15 @@ def _matched(
     )
     spectra = with_truth(spectra, structures, problems)
     is_unmatched = ~pl.col("list").is_in(lists["list"].implode())
-    spectra = problems.without(spectra, is_unmatched, "it has no candidates")
+    spectra = problems.without(spectra, is_unmatched.all().over(SPECTRUM), "it has no candidates")
+    spectra = spectra.filter(~is_unmatched)
     return spectra, _tasks(spectra, lists, structures.drop("inchikey"))
 
 
-def _with_neutral_mass(spectra: pl.DataFrame, problems: Problems) -> pl.DataFrame:
+def _searchable(spectra: pl.DataFrame, problems: Problems) -> pl.DataFrame:
     spectra = problems.without(spectra, HAS_NO_PEAKS, "it has no peaks")
     is_missing = ~(pl.col("precursor_mz").fill_nan(None) > 0).fill_null(False)
-    spectra = problems.without(spectra, is_missing, "it has no precursor m/z")
-    masses = [
-        adduct.neutral_mass(mz) if (adduct := parse_adduct(name, is_negative)) else None
-        for name, is_negative, mz in spectra.select(
-            "adduct", "is_negative", "precursor_mz"
-        ).iter_rows()
-    ]
-    spectra = spectra.with_columns(neutral_mass=pl.Series(masses, dtype=pl.Float64))
-    problems.note(
-        spectra.filter(pl.col("adduct").is_null()), "has no adduct, so [M+H]+ or [M-H]- is assumed"
-    )
-    return problems.without(
-        spectra, pl.col("neutral_mass").is_null(), "its adduct is not understood"
-    )
+    return problems.without(spectra, is_missing, "it has no precursor m/z")
 
 
 def _note_structures(structures: pl.DataFrame, problems: Problems) -> None:

@@ -50,7 +50,7 @@ def score_lists(
             values.append(np.stack([score, *found.values()]).reshape(1 + len(found), -1))
     spectrum, candidate = np.hstack(pairs)
     names = ["score", *(f"evidence_{name}" for name in evidence.NAMES)]
-    table = spectra.select("run", "spectrum_id", "precursor_mz", "truth")[spectrum]
+    table = spectra.select("run", "spectrum_id", "precursor_mz", "adduct", "truth")[spectrum]
     table = table.hstack(lists.select("smiles", "formula", candidate_id="inchikey")[candidate])
     return table.select(
         "run",
@@ -59,6 +59,7 @@ def score_lists(
         *map(pl.Series, names, np.hstack(values).round(_DECIMALS)),
         "smiles",
         "formula",
+        "adduct",
         "precursor_mz",
         is_correct=pl.col("truth") == pl.col("candidate_id"),
         molecule="truth",

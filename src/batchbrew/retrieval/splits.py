@@ -46,9 +46,8 @@ def split(
             table = table.join(_structure_clusters(structures), on="truth", maintain_order="left")
         else:
             table = table.with_columns(unit=units.get(by, pl.col(by).cast(pl.String).fill_null("")))
-        table = table.with_columns(_folds_of_copies(table, scenario, seed, work.problems)).select(
-            pl.exclude("truth", "unit", "is_negative"),
-            ionmode=pl.when("is_negative").then(pl.lit("negative")),
+        table = table.with_columns(_folds_of_copies(table, scenario, seed, work.problems)).drop(
+            "truth", "unit"
         )
         require(
             set(table["fold"]) >= _NEEDED,

@@ -12,6 +12,7 @@ from batchbrew.engine.store import TablePart
 from batchbrew.errors import listing, require
 from batchbrew.formats.frames import Frame, is_frame, like
 from batchbrew.formats.paths import PathLike
+from batchbrew.formats.peak_lists import FAULT
 from batchbrew.formats.sources import SPECTRA, find_sources
 from batchbrew.formats.spectra import read_spectra
 from batchbrew.retrieval.annotated import Problems, with_truth
@@ -60,8 +61,10 @@ def opened(
     sources = [] if is_frame(given) else find_sources(given, kinds=SPECTRA)
     with start_job(options, sources, (*outputs, "problems")) as job:
         library = Library(job.engine, cache_dir)
-        spectra = read_spectra(given, sources, extra).sort("run", "spectrum_id")
-        yield Work(job, given, spectra, library, Problems())
+        spectra, faulty = read_spectra(given, sources, extra)
+        (problems := Problems()).skip_faulty(faulty, FAULT)
+        require(spectra.height, f"No spectrum can be used. {' '.join(problems.notes())}")
+        yield Work(job, given, spectra.sort("run", "spectrum_id"), library, problems)
 
 
 def only_fold(spectra: pl.DataFrame, fold: str) -> pl.DataFrame:
