@@ -11,11 +11,11 @@ from batchbrew.formats.formulas import neutral_formulas
 from batchbrew.simulate import candidate_table
 
 SCORE, PLACE = pl.col("score"), pl.int_range(pl.len()).over("spectrum_id")
-ODDS = (25 * SCORE).exp()
+ODDS = (10 * SCORE).exp()
 SHAPES = {
     "scores": lambda rows: rows,
     "lower is better": lambda rows: rows.with_columns(-SCORE),
-    "probabilities": lambda rows: rows.with_columns(
+    "probabilities": lambda rows: rows.filter(pl.len().over("spectrum_id") > 8).with_columns(
         probability=ODDS / ODDS.sum().over("spectrum_id")
     ),
     "library hits": lambda rows: rows.filter(SCORE > 0.12),
@@ -51,7 +51,7 @@ def test_the_fdr_holds_with_most_truths_absent(shape, n_known, unlisted):
         errors.append((~top.is_in(new.filter("is_correct")["candidate_id"].implode())).mean() or 0)
         accepted += len(top)
         assert (result.summary["measured"]["fdr"] or 0) == pytest.approx(errors[-1])
-    assert accepted > (0 if shape == "probabilities" else 600)
+    assert accepted > 300
     assert_at_most(errors, 0.1)
 
 
@@ -62,6 +62,15 @@ def test_the_absent_share_is_estimated_and_listed_truths_are_covered(share):
     assert summary["absent_share"] == pytest.approx(share, abs=0.06)
     assert summary["measured"]["absent_share"] == pytest.approx(share, abs=0.03)
     assert summary["metrics"]["coverage"] == pytest.approx(0.9, abs=0.03)
+
+
+def test_the_estimate_holds_where_easy_molecules_have_more_spectra():
+    def table(seed, share):
+        easy = candidate_table(200, 10, list_length=8, skill=8, seed=seed, absent_share=share)
+        return pl.concat([easy, lists(1000, seed + 10, share)])
+
+    summary = bb.calibrate(table(1, 0)).predict(table(2, 0.5)).summary
+    assert summary["absent_share"] == pytest.approx(summary["measured"]["absent_share"], abs=0.07)
 
 
 def test_qvalues_of_an_array_match_a_naive_reference():

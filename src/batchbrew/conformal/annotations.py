@@ -12,15 +12,15 @@ import polars as pl
 
 from batchbrew.conformal.hits import N_RELATIVE
 from batchbrew.conformal.scorer import Scorer
-from batchbrew.conformal.thresholds import one_per_molecule
 from batchbrew.stats.grouping import count_below
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.logit import fit_logistic
 from batchbrew.stats.quantiles import benjamini_hochberg
 
 _FEWEST_TO_FIT = 20
+_MOST_HITS = 50_000
 _RIDGE = 1.0
-_MARGIN_IN_ERRORS = 1.0
+_MARGIN_IN_ERRORS = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class AbsentShare:
 
 @dataclass(frozen=True)
 class Annotator:
-    """Rates top hits, and knows how the standards' hits were rated, one for each molecule."""
+    """Rates top hits, and knows how the standards' hits were rated."""
 
     weights: np.ndarray
     right: np.ndarray
@@ -41,17 +41,21 @@ class Annotator:
     """With the truth listed."""
     hidden: np.ndarray
     spectra_per_molecule: float
+    """Of an average spectrum's molecule. That many hits count as one observation."""
 
     @classmethod
     def of(cls, tuning: pl.DataFrame, hits: pl.DataFrame, scorer: Scorer) -> "Annotator":
         """Both tables are `calibration_hits` of one level, in the order of a seeded hash."""
         weights = _weights(tuning, scorer)
         hits = hits.with_columns(rating=weighted_sum(hits["features"].to_numpy().T, weights))
-        listed, hidden = (one_per_molecule(hits.filter(is_hidden=side)) for side in (False, True))
+        # Every spectrum counts, as among the unknowns: molecules with many are often easier.
+        listed, hidden = (hits.filter(is_hidden=side).head(_MOST_HITS) for side in (False, True))
         parts = listed.filter(top_correct=True), listed.filter(top_correct=False), hidden
         right, wrong, absent = (np.sort(part["rating"].to_numpy()) for part in parts)
-        n_spectra = hits.filter(is_hidden=False).height
-        return cls(weights, right, wrong, absent, max(n_spectra / max(listed.height, 1), 1))
+        sizes = np.unique(listed["molecule"].to_numpy(), return_counts=True)[1]
+        return cls(
+            weights, right, wrong, absent, max(float(sizes @ sizes / max(sizes.sum(), 1)), 1)
+        )
 
     @cached_property
     def _steps(self) -> np.ndarray:
@@ -71,7 +75,8 @@ class Annotator:
     def qvalues(self, counts: np.ndarray) -> tuple[np.ndarray, AbsentShare]:
         """For each place, given how many new hits each has."""
         right, wrong, hidden = (
-            self.counts(self._places(ratings)) for ratings in (self.right, self.wrong, self.hidden)
+            self.counts(self._places(ratings)) / self.spectra_per_molecule
+            for ratings in (self.right, self.wrong, self.hidden)
         )
         share = _absent_share(counts / self.spectra_per_molecule, right + wrong, hidden)
         if_listed = (1 + np.cumsum(wrong)) / (1 + right.sum() + wrong.sum())

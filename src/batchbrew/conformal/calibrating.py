@@ -32,8 +32,8 @@ _TUNING_SHARE = 0.25
 _MOST_TUNING_MOLECULES = 2500
 _MOST_TUNING_CANDIDATES = 500_000
 _FEWEST_FOR_QVALUES = 100
-_MOLECULES_FOR_QVALUES = (5000, 20_000)
-_CANDIDATES_FOR_QVALUES = 500_000
+_MOLECULES_FOR_QVALUES = (2500, 10_000)
+_CANDIDATES_FOR_QVALUES = 250_000
 _SPECTRA_FOR_REPORTING_GROUPS = 5000
 
 
@@ -68,7 +68,7 @@ def fit(
     annotators = {
         level: Annotator.of(tuning_hits.filter(level=level), hits.filter(level=level), scorer)
         for level in (STRUCTURE, FORMULA)
-        if level == STRUCTURE or level in hits["level"]
+        if level == STRUCTURE or (hits["level"] == level).any()
     }
     groups = _groups(tuning, spectra, settings, survey.n_molecules)
     clusters = [spectra]
@@ -199,8 +199,8 @@ def _describe(
     spectra = spectra.with_columns(score=described.true_scores(), molecule=molecules)
     is_tuning = _is_tuning(lists, molecules, share, settings.seed)
     is_drawn = lists.has_truth & (uniform(molecules, settings.seed, "hits") < hit_share)
-    tunes_hits = is_tuning & (scorer.weights is not None)
-    hits = calibration_hits(lists, scorer, molecules, tunes_hits | (is_drawn & ~is_tuning))
+    tunes_hits = is_tuning & (scorer.weights is not None)  # probabilities need no fit
+    hits = calibration_hits(described, scorer, molecules, tunes_hits | (is_drawn & ~is_tuning))
     of_tuning = uniform(hits["molecule"].to_numpy(), settings.seed, "tuning") < share
     return (
         spectra.filter(lists.is_listed & is_tuning),
@@ -247,7 +247,7 @@ def _notes(fitted: Fitted, n_molecules: int, survey: Survey, is_untuned: bool) -
         )
     else:
         notes += [
-            f"Few {level}s can pass an FDR: only {len(annotator.hidden)} molecules have a wrong "
+            f"Few {level}s can pass an FDR: only {len(annotator.hidden)} spectra have a wrong "
             f"{level} on their list, to show what a hit looks like when the truth is absent. "
             "Keep the lower hits, or add standards that are not in the database."
             for level, annotator in fitted.annotators.items()

@@ -13,15 +13,19 @@ from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import spans
 
 STRUCTURE, FORMULA = "structure", "formula"
+_LEVELS = pl.Enum([STRUCTURE, FORMULA])
+_Hits = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Spectra, the features of their top hits, and whether these are right."""
 N_RELATIVE = 3
 """The first features compare a hit with its rivals. Losing a rival lowers none of them."""
-_MOST_FOR_SHARES = 1.01
+_SUM_TOLERANCE = 0.01
+_GRID = 2.0**-40
 
 
 def features(described: Described, scorer: Scorer) -> np.ndarray:
     """Spectra × features. A probability speaks for itself, and is the only one."""
     if scorer.weights is None:
-        return described.confidence[:, None]
+        return np.minimum(described.confidence, 1)[:, None]
     lists, top = described.lists, described.confidence
     second = np.zeros(len(top))
     for block, probabilities in described.blocks:
@@ -55,42 +59,65 @@ def by_formula(lists: Lists, scorer: Scorer) -> tuple[Lists, np.ndarray]:
 
 
 def calibration_hits(
-    lists: Lists, scorer: Scorer, molecules: np.ndarray, is_wanted: np.ndarray
+    described: Described, scorer: Scorer, molecules: np.ndarray, is_wanted: np.ndarray
 ) -> pl.DataFrame:
     """For each level, a row per wanted spectrum that lists its truth, and one with it hidden."""
-    lists, spectra = _subset(lists, _cells_of(lists, np.flatnonzero(is_wanted)))
-    molecules, levels = molecules[spectra], {STRUCTURE: lists}
+    wanted = np.flatnonzero(is_wanted)
+    lists = _of_spectra(described.lists, wanted)
+    listed = wanted[lists.is_listed]
+    found = {
+        (STRUCTURE, False): (
+            listed,
+            features(described, scorer)[listed],
+            described.spectra["top_correct"].to_numpy()[listed],
+        ),
+        (STRUCTURE, True): _hidden(lists, scorer, wanted, STRUCTURE),
+    }
     if lists.table is not None and "formula" in lists.table:
-        levels[FORMULA] = _with_true_formulas(lists, lists.table["formula"])
-    parts = []
-    for level, labelled in levels.items():
-        is_correct, is_listed = _correct(labelled), np.repeat(labelled.is_listed, lists.lengths)
-        # A standard that is not listed is absent as it is, but its formula may be there unseen.
-        is_rival = ~is_correct & (is_listed | (level == STRUCTURE))
-        views = {False: (labelled, is_listed), True: (_rescaled(labelled, scorer), is_rival)}
-        for is_hidden, (whole, is_shown) in views.items():
-            shown, owners = _subset(whole, np.flatnonzero(is_shown))
-            if level == FORMULA:
-                shown, kept = by_formula(shown, scorer)
-                owners = owners[kept]
-            described = Described(shown, scorer, ())
-            parts.append(
-                described.spectra["key", "top_correct"].with_columns(
-                    pl.Series("features", features(described, scorer)),
-                    pl.Series("molecule", molecules[owners]),
-                    level=pl.lit(level),
-                    is_hidden=is_hidden,
-                )
-            )
-    return pl.concat(parts)
+        # The formula of a standard that is not listed is unknown, and may be on its list.
+        lists = _with_true_formulas(lists, lists.table["formula"])
+        lists = _of_spectra(lists, kept := np.flatnonzero(lists.is_listed))
+        found[FORMULA, False] = _top_hits(lists, scorer, wanted[kept], FORMULA)
+        found[FORMULA, True] = _hidden(lists, scorer, wanted[kept], FORMULA)
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "key": described.lists.keys[spectra],
+                "molecule": molecules[spectra],
+                "features": values,
+                "top_correct": is_right,
+            }
+        ).with_columns(level=pl.lit(level, _LEVELS), is_hidden=is_hidden)
+        for (level, is_hidden), (spectra, values, is_right) in found.items()
+    )
+
+
+def _top_hits(lists: Lists, scorer: Scorer, spectra: np.ndarray, level: str) -> _Hits:
+    if level == FORMULA:
+        lists, kept = by_formula(lists, scorer)
+        spectra = spectra[kept]
+    described = Described(lists, scorer, ())
+    return spectra, features(described, scorer), described.spectra["top_correct"].to_numpy()
+
+
+def _hidden(lists: Lists, scorer: Scorer, spectra: np.ndarray, level: str) -> _Hits:
+    """A list with nothing but its truth gives no hit, as such an unknown would give no list."""
+    if scorer.weights is not None:
+        rivals, kept = _subset(lists, np.flatnonzero(~_correct(lists)))
+        return _top_hits(rivals, scorer, spectra[kept], level)
+    has_rival = lists.lengths > np.bincount(lists.correct_spectra, minlength=len(spectra))
+    best = _hidden_probabilities(lists)[has_rival]
+    return spectra[has_rival], best[:, None], np.zeros(len(best), bool)
 
 
 def _owners(lists: Lists) -> np.ndarray:
     return np.repeat(np.arange(len(lists.keys)), lists.lengths)
 
 
-def _cells_of(lists: Lists, spectra: np.ndarray) -> np.ndarray:
-    return spans(lists.starts[spectra], lists.lengths[spectra])
+def _of_spectra(lists: Lists, spectra: np.ndarray) -> Lists:
+    if len(spectra) == len(lists.keys):
+        return lists
+    return _subset(lists, spans(lists.starts[spectra], lists.lengths[spectra]))[0]
 
 
 def _correct(lists: Lists) -> np.ndarray:
@@ -101,8 +128,6 @@ def _correct(lists: Lists) -> np.ndarray:
 
 def _subset(lists: Lists, cells: np.ndarray) -> tuple[Lists, np.ndarray]:
     """The lists of these rising cells, and which spectra are left."""
-    if len(cells) == len(lists.evidence[0]):
-        return lists, np.arange(len(lists.keys))
     lengths = np.diff(np.searchsorted(cells, lists.starts), append=len(cells))
     spectra = np.flatnonzero(lengths)
     table = lists.table
@@ -123,18 +148,15 @@ def _with_true_formulas(lists: Lists, formulas: pl.Series) -> Lists:
     return replace(lists, correct_cells=np.flatnonzero(rows.select(is_true).to_series()))
 
 
-def _rescaled(lists: Lists, scorer: Scorer) -> Lists:
-    """Probabilities that may be shares of a whole grow, as they would without the truth."""
-    if scorer.weights is not None or not len(lists.keys):
-        return lists
-    # Integer sums do not depend on the order of a list.
-    unit, values = 2.0**40, lists.evidence[0].astype(float, copy=False)
-    parts = (values * unit).astype(np.int64)
-    totals = np.add.reduceat(parts, lists.starts) / unit
-    parts[lists.correct_cells] = 0
-    rivals = np.add.reduceat(parts, lists.starts) / unit
-    left = np.where(totals <= _MOST_FOR_SHARES, rivals + np.maximum(1 - totals, 0), 1)
-    # Where the truth had it all, nothing tells how sure a wrong hit would be.
-    least = 1 / unit
-    grown = np.maximum(values, least) / np.repeat(np.maximum(left, least), lists.lengths)
-    return replace(lists, evidence=[np.minimum(grown, 1, out=grown)])
+def _hidden_probabilities(lists: Lists) -> np.ndarray:
+    """The best rival's. If probabilities may be shares of a whole, it grows without the truth."""
+    rivals = lists.evidence[0].astype(float)
+    if lists.table is not None:  # on a grid, sums do not depend on the order of the rows
+        rivals = np.round(rivals / _GRID) * _GRID
+    truths = np.bincount(lists.correct_spectra, rivals[lists.correct_cells], len(lists.keys))
+    rivals[lists.correct_cells] = 0
+    best, rest = np.maximum.reduceat(rivals, lists.starts), np.add.reduceat(rivals, lists.starts)
+    excess = rest + truths - 1
+    left = np.select([excess < -_SUM_TOLERANCE, excess <= _SUM_TOLERANCE], [1 - truths, rest], 1)
+    # Where the truth had it all, nothing tells how sure a wrong hit would be: it counts as sure.
+    return np.maximum(best, _GRID) / np.maximum(left, _GRID)
