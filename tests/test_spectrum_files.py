@@ -199,6 +199,19 @@ def test_msp_dialects(text):
     assert faulty.is_empty()
 
 
+def test_decimal_commas_in_a_table():
+    text = "precursor_mz\tmzs\tintensities\n76,0393\t30,0338 48,0444\t80 20,5\n"
+    spectra, _ = read_spectra(None, find_sources(saved(text, "s.tsv")))
+    assert spectra["precursor_mz", "mzs", "intensities"].rows() == [
+        (76.0393, [30.0338, 48.0444], [80, 20.5])
+    ]
+
+
+def test_an_empty_structure_file_is_named():
+    with pytest.raises(bb.InputError, match=r"No structure.*c\.smi"):
+        bb.retrieve(saved(GOOD), saved("SMILES\n", "c.smi"))
+
+
 def test_a_smiles_among_the_comments():
     text = msp(fields=f'Comments: "cas=1" "SMILES={GLYCINE}" "computed SMILES=C"\n')
     assert read_spectra(None, find_sources(saved(text, "s.msp")))[0]["smiles"][0] == GLYCINE
@@ -216,6 +229,8 @@ GOOD = block("PEPMASS=76.0393|CHARGE=1+")
         ("s.mgf", GOOD.replace(" 80", "")),
         ("s.mgf", GOOD.replace(" 80", " 8x")),
         ("s.mgf", GOOD.replace(" 80", " 1,080")),
+        ("s.mgf", GOOD.replace("30.0338 80", "30,0338 1.080,5")),
+        ("s.mgf", GOOD.replace("76.0393", "1,076.0393")),
         ("s.msp", msp("30.0338 80\n")),
         ("s.msp", msp(PEAKS + "oops\n")),
         ("s.msp", "Name: a\nPrecursorMZ: 99\n\n"),

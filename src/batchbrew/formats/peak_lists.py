@@ -56,24 +56,28 @@ def read_records(source: Source, wanted: Collection[str]) -> Batch:
     return Batch(_with(records, fields).drop("record"), origins)
 
 
-def _with(records: pl.DataFrame, part: pl.DataFrame, on: str = "record") -> pl.DataFrame:
-    return records.join(part, on=on, how="left", maintain_order="left")
+def _with(records: pl.DataFrame, part: pl.DataFrame) -> pl.DataFrame:
+    return records.join(part, on="record", how="left", maintain_order="left")
 
 
 def _with_fields(lines: pl.DataFrame, text: pl.Expr, mark: str) -> pl.DataFrame:
     """Add `key` and `value`, which are null where a line is no field."""
     parts = text.str.splitn(mark, 2).struct
-    fields = lines.filter(~is_peak).select(ROW, key=parts[0], value=parts[1].str.strip_chars())
-    fields = fields.drop_nulls().with_columns(key.str.replace_all(r"[\s_]", "").str.to_lowercase())
-    return _with(lines, fields, ROW)
+    fields = lines.lazy().filter(~is_peak).select(key=parts[0], value=parts[1].str.strip_chars())
+    plain_key = pl.when(value.is_not_null()).then(key.str.replace_all(r"[\s_]", ""))
+    places = lines.select(pl.when(~is_peak).then((~is_peak).cum_sum() - 1)).to_series()
+    return lines.hstack(
+        fields.select(plain_key.str.to_lowercase(), value).collect().select(pl.all().gather(places))
+    )
 
 
 def _mgf(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """The records, their fields, and their lines of peaks."""
     starts, ends = pl.col("starts"), pl.col("ends")
+    words = pl.when(~is_peak).then(line)
     lines = _with_fields(lines, line, "=").with_columns(
-        starts=line.str.contains(r"(?i)^\x{feff}?BEGIN IONS$"),
-        ends=line.str.contains("(?i)^END IONS$"),
+        starts=words.str.contains(r"(?i)^\x{feff}?BEGIN IONS$").fill_null(False),
+        ends=words.str.contains("(?i)^END IONS$").fill_null(False),
     )
     lines = lines.with_columns(
         record=(starts | ends.shift(1, fill_value=False)).cum_sum(),
@@ -165,7 +169,7 @@ def _as_plain_pairs(lines: pl.DataFrame) -> pl.DataFrame:
     lines = lines.with_columns(
         pl.when(has_decimal_commas)
         .then(line.str.replace_all(r"(\d),(\d)", "$1.$2"))
-        .when(line.str.contains(r"^\(?\s*[\d.]+,"))
+        .when(line.str.contains(r"^\(?\s*(\d*\.\d*,|\d+,\s|\d+,[\d.]+$)"))
         .then(line.str.replace_all(",", " ", literal=True))
         .otherwise(line.str.replace_all(r",(\s|$)", " "))
     )

@@ -109,7 +109,17 @@ def _canonical(batch: Batch, layout: SpectrumLayout) -> pl.DataFrame:
     def numbers(column: str) -> pl.Expr:
         if is_records:
             return col(column).fill_null([])
-        cells = text([column]).fill_null("").str.extract_all(r"[^\s,;\[\]]+")
+        cell = text([column]).fill_null("")
+        # Where blanks or semicolons part the numbers, a comma between digits is a decimal one.
+        has_decimal_commas = cell.str.contains(r"\d[\s;]+\d") & ~cell.str.contains(
+            ".", literal=True
+        )
+        cell = (
+            pl.when(has_decimal_commas)
+            .then(cell.str.replace_all(r"(\d),(\d)", "$1.$2"))
+            .otherwise(cell)
+        )
+        cells = cell.str.extract_all(r"[^\s,;\[\]]+")
         return cells.list.eval(pl.element().cast(pl.Float64, strict=False))
 
     is_records = FAULT in batch.frame
@@ -154,7 +164,7 @@ def _precursor_ion() -> dict[str, pl.Expr]:
         )
 
     precursor = col("precursor_mz").str.replace("\u2212", "-").str.extract_groups(_PRECURSOR).struct
-    mz = precursor["mz"].str.replace(r"^(\d+),(\d+)$", "$1.$2").str.replace(r",[\d.]*$", "")
+    mz = precursor["mz"].str.replace(r"^(\d+),(\d+)$", "$1.$2").str.replace(r"(\.\d+),.*", "$1")
     adduct = col("adduct").str.replace_all("[\u2212\u2013]", "-")
     # SIRIUS and mzmine write [M+?]2+, a charge or an ion mode where the adduct is unknown.
     is_open = adduct.str.contains(r"(?i)\?|^(unk|pos|neg)|^[\d+-]+$")

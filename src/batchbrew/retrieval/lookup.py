@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import InputError, require
+from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.frames import is_frame
 from batchbrew.formats.sources import Source, find_sources
 from batchbrew.formats.streams import read_text
@@ -41,6 +41,8 @@ class Lookup:
         if len(sources) == 1 and sources[0].extension == "json":
             return cls(_read_lists(sources[0]), search, library)
         table, unreadable = read_structures(given, sources)
+        where = listing(str(source.path) for source in sources) or "the candidates"
+        require(table.height, f"No structure could be read from {where}. Export them again.")
         problems.add(pl.Series(unreadable, dtype=pl.String), "structure", _UNPARSED)
         return cls(_completed(table, search.by, library, problems), search, library)
 
