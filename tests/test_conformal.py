@@ -112,6 +112,7 @@ def test_sets_match_a_naive_reference_with_ties_and_zeros(known, new, alpha, non
     def score(row, column):
         ahead = row[row >= row[column]]
         penalty = 0.01 * (len(ahead) - 1) * (nonconformity == "raps")
+        penalty += 1e-9 * (row[column] == 0)  # a zero does not tie with the candidate above it
         return 1 - row[column] if nonconformity == "lac" else ahead.sum() + penalty
 
     scores = [*sorted(map(score, known, labels)), math.inf]

@@ -25,6 +25,7 @@ from batchbrew.formats.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform
 from batchbrew.stats.quantiles import fewest_scores
 
+_NOTABLE_ABSENT_SHARE = 0.2
 _QVALUE_COLUMNS = {STRUCTURE: "qvalue", FORMULA: "formula_qvalue"}
 _SPECTRUM_COLUMNS = (
     *("run", "spectrum_id", "n_candidates", "set_size", "group", "threshold", "flag"),
@@ -200,7 +201,7 @@ def _summary(
         "metrics": metrics.summarise(outcomes, settings.alpha, settings.seed),
         "settings": asdict(settings),
     }
-    notes = _notes(fitted, summary["n_flagged"], summary["shift"]) + verdicts.alarms(summary)
+    notes = _notes(fitted, summary) + verdicts.alarms(summary)
     if not fitted.annotators:
         notes.append(
             "The q-values are empty: this calibration is of format version 1, which cannot allow "
@@ -214,7 +215,8 @@ def _summary(
     return summary | {"notes": notes}
 
 
-def _notes(fitted: Fitted, n_flagged: int, shift: Mapping[str, Any]) -> list[str]:
+def _notes(fitted: Fitted, summary: Mapping[str, Any]) -> list[str]:
+    n_flagged, shift = summary["n_flagged"], summary["shift"]
     notes, settings = [], fitted.settings
     if TOO_FEW in (threshold.flag for threshold in fitted.thresholds):
         needed = fewest_scores(settings.alpha, settings.coverage_probability)
@@ -228,6 +230,8 @@ def _notes(fitted: Fitted, n_flagged: int, shift: Mapping[str, Any]) -> list[str
         if shift["reweighted"]:
             size = f"an effective n of {shift['effective_n']:,.0f}"
             remedy = f"Sets are reweighted, to {size}; q-values are not."
+        if (summary["absent_share"] or 0) >= _NOTABLE_ABSENT_SHARE:
+            remedy += " Absent truths alone can cause such a difference, and need no remedy."
         notes.append(
             f"These spectra differ from the calibration set (AUC {shift['auc']:.2f}). {remedy}"
         )
