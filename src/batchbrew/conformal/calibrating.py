@@ -249,7 +249,8 @@ def _notes(fitted: Fitted, n_molecules: int, survey: Survey, is_untuned: bool) -
         notes += [
             f"Few {level}s can pass an FDR: only {len(annotator.hidden)} spectra have a wrong "
             f"{level} on their list, to show what a hit looks like when the truth is absent. "
-            "Keep the lower hits, or add standards that are not in the database."
+            "Keep the lower hits, or "
+            + ("search by mass." if level == FORMULA else "add standards that are not listed.")
             for level, annotator in fitted.annotators.items()
             if len(annotator.hidden) < _FEWEST_FOR_QVALUES / 2
         ]

@@ -231,7 +231,7 @@ def _notes(fitted: Fitted, summary: Mapping[str, Any]) -> list[str]:
             size = f"an effective n of {shift['effective_n']:,.0f}"
             remedy = f"Sets are reweighted, to {size}; q-values are not."
         if (summary["absent_share"] or 0) >= _NOTABLE_ABSENT_SHARE:
-            remedy += " Absent truths alone can cause such a difference, and need no remedy."
+            remedy += " Absent truths, which the q-values allow for, may explain part of it."
         notes.append(
             f"These spectra differ from the calibration set (AUC {shift['auc']:.2f}). {remedy}"
         )
