@@ -12,7 +12,7 @@ from helpers import assert_same_tables, cli, snapshot
 
 import batchbrew as bb
 from batchbrew.formats import file_names
-from batchbrew.rescoring.stored import StoredCohort
+from batchbrew.rescoring.cohorts.stored import StoredCohort
 
 
 @pytest.fixture

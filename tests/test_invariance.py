@@ -8,7 +8,7 @@ from helpers import FRAME_COLUMNS, assert_same_tables
 
 import batchbrew as bb
 from batchbrew.engine import partitions
-from batchbrew.rescoring import training
+from batchbrew.rescoring.training import stages as training
 
 DIVISIONS = [
     {"n_partitions": 7},

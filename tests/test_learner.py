@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import batchbrew as bb
 from batchbrew.cli.percolator import percolator
-from batchbrew.rescoring.transforms import Transform
+from batchbrew.rescoring.features.transforms import Transform
 from batchbrew.simulate import Cohort
 
 COHORT = Cohort(2, 3000, n_features=8)

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
 import batchbrew as bb
-from batchbrew.rescoring.model import margins
+from batchbrew.rescoring.training.model import margins
 from batchbrew.simulate import Cohort, true_errors
 from batchbrew.stats.trees import sum_trees, trees_of
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import batchbrew as bb
-from batchbrew.rescoring.decoy_tags import infer_decoy_pattern
-from batchbrew.rescoring.protein_graph import Graph
+from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
+from batchbrew.rescoring.levels.protein_graph import Graph
 
 
 def groups(lists, **options):

@@ -10,7 +10,7 @@ from helpers import assert_same_tables
 from test_retrieval import ESTERS, library
 
 import batchbrew as bb
-from batchbrew.engine.ray_start import connected
+from batchbrew.engine.executors.ray_start import connected
 from batchbrew.simulate import candidate_table
 
 
@@ -69,7 +69,7 @@ def test_our_ray_listens_on_loopback_and_has_a_private_home(local_ray):
 def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
     script = """
         from batchbrew.cli import main
-        from batchbrew.engine import ray_start
+        from batchbrew.engine.executors import ray_start
         ray_start._JOIN_SECONDS = 2
         main()
     """

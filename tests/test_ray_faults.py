@@ -13,10 +13,10 @@ from helpers import assert_same_tables, in_order
 from test_resume import kill_after
 
 import batchbrew as bb
-from batchbrew.engine import preflight
+from batchbrew.engine.executors import preflight
+from batchbrew.engine.executors.ray_pool import RayExecutor
+from batchbrew.engine.executors.ray_start import private_ray_settings
 from batchbrew.engine.job import start_job
-from batchbrew.engine.ray_executor import RayExecutor
-from batchbrew.engine.ray_start import private_ray_settings
 from batchbrew.formats.sources import Source
 from batchbrew.simulate import candidate_table
 

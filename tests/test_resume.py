@@ -14,14 +14,14 @@ from helpers import assert_same_tables, cli, in_order, snapshot
 import batchbrew as bb
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import start_job
-from batchbrew.engine.records import _DataUnpickler
+from batchbrew.engine.resume import _DataUnpickler
 from batchbrew.formats import output
 from batchbrew.simulate import candidate_table
 
 KILLED_AFTER_TASKS = """
 import os, sys
 from batchbrew.cli import main
-from batchbrew.engine.records import Records
+from batchbrew.engine.resume import Records
 
 save, left = Records.save, [int(sys.argv.pop(1))]
 

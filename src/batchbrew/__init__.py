@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from batchbrew.report import render_report as render_report
     from batchbrew.rescoring.api import evaluate as evaluate
     from batchbrew.rescoring.api import rescore as rescore
-    from batchbrew.rescoring.model import Model as Model
     from batchbrew.rescoring.rank import RankResult as RankResult
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
+    from batchbrew.rescoring.training.model import Model as Model
     from batchbrew.retrieval.network import FingerprintModel as FingerprintModel
     from batchbrew.retrieval.retrieving import Retrieval as Retrieval
     from batchbrew.retrieval.retrieving import retrieve as retrieve
@@ -37,7 +37,7 @@ _HOMES = {
     "render_report": "report",
     "InputError": "errors",
     "JobError": "errors",
-    "Model": "rescoring.model",
+    "Model": "rescoring.training.model",
     "RankResult": "rescoring.rank",
     "RescoreResult": "rescoring.result",
     "evaluate": "rescoring.api",

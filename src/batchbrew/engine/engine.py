@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from batchbrew.engine.budget import Budget
-from batchbrew.engine.executors import Executor, ProcessExecutor, ThreadExecutor
-from batchbrew.engine.records import Records
+from batchbrew.engine.executors.local import Executor, ProcessExecutor, ThreadExecutor
+from batchbrew.engine.resume import Records
 from batchbrew.engine.store import Piece, Store
 
 R = TypeVar("R")

@@ -16,8 +16,8 @@ import polars as pl
 from batchbrew import __version__
 from batchbrew.engine.budget import Budget, default_limit, parse_size, usable_cores
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.executors import Executor, ThreadExecutor
-from batchbrew.engine.records import Plan, Records
+from batchbrew.engine.executors.local import Executor, ThreadExecutor
+from batchbrew.engine.resume import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import InputError, JobError, require, require_choice
@@ -182,8 +182,8 @@ def _executor(
         with closing(ThreadExecutor(min(workers or usable_cores(), usable_cores()))) as local:
             yield local, Budget.within(limit or default_limit(), local.threads, on_ray=False)
         return
-    from batchbrew.engine.preflight import check_nodes
-    from batchbrew.engine.ray_executor import RayExecutor
+    from batchbrew.engine.executors.preflight import check_nodes
+    from batchbrew.engine.executors.ray_pool import RayExecutor
 
     with closing(RayExecutor(address, workers)) as pool:
         if address != "local":

@@ -17,13 +17,13 @@ from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.reader import whole_frame
 from batchbrew.formats.sources import Source, find_sources, with_names
 from batchbrew.formats.text_results import is_search_result
+from batchbrew.rescoring.cohorts.membership import fingerprints
+from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.job import OUTPUTS, Outcome, run
-from batchbrew.rescoring.membership import fingerprints
-from batchbrew.rescoring.model import Model
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
 from batchbrew.rescoring.settings import MODELS, Settings, Training
-from batchbrew.rescoring.stored import StoredCohort
+from batchbrew.rescoring.training.model import Model
 
 logger = logging.getLogger("batchbrew")
 Matches = PathLike | Iterable[PathLike] | Frame

@@ -9,15 +9,15 @@ import polars as pl
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, read_all
 from batchbrew.formats.proteins import as_lists
 from batchbrew.formats.psms import IDENTIFIERS
-from batchbrew.rescoring.confidence import Confidence
-from batchbrew.rescoring.decoy_tags import with_decoy_proteins
-from batchbrew.rescoring.entrapment import is_entrapment
-from batchbrew.rescoring.pairing import pair_winners
-from batchbrew.rescoring.protein_groups import by_list, infer_groups
-from batchbrew.rescoring.rollup import RUN_PEPTIDES, Bucket, Level, new_places
-from batchbrew.rescoring.runs import RunCounts
+from batchbrew.rescoring.levels.confidence import Confidence
+from batchbrew.rescoring.levels.decoy_tags import with_decoy_proteins
+from batchbrew.rescoring.levels.level import RUN_PEPTIDES, Bucket, Level, new_places
+from batchbrew.rescoring.levels.pairing import pair_winners
+from batchbrew.rescoring.levels.protein_groups import by_list, infer_groups
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
-from batchbrew.rescoring.tally import Tally
+from batchbrew.rescoring.summary.entrapment import is_entrapment
+from batchbrew.rescoring.summary.runs import RunCounts
+from batchbrew.rescoring.summary.tally import Tally
 from batchbrew.stats.hashing import combine
 
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")

@@ -12,23 +12,23 @@ from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import listing, require
 from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Span
-from batchbrew.rescoring import rollup
-from batchbrew.rescoring.charts import chart_data
-from batchbrew.rescoring.entrapment import entrapment_summary
-from batchbrew.rescoring.ingest import Input, ingest
-from batchbrew.rescoring.leaks import surplus_notes
-from batchbrew.rescoring.levels import LEVEL_NAMES, in_words
-from batchbrew.rescoring.model import FILE_NAME, Model
-from batchbrew.rescoring.pairing import read_pairs
-from batchbrew.rescoring.repeats import refuse_repeats
+from batchbrew.rescoring.cohorts.repeats import refuse_repeats
+from batchbrew.rescoring.cohorts.stored import StoredCohort
+from batchbrew.rescoring.input.ingest import Input, ingest
+from batchbrew.rescoring.levels import level as rollup
+from batchbrew.rescoring.levels.pairing import read_pairs
 from batchbrew.rescoring.request import Request
-from batchbrew.rescoring.runs import RunCounts, run_notes, run_table
 from batchbrew.rescoring.scoring import score_partition
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
-from batchbrew.rescoring.stored import StoredCohort
+from batchbrew.rescoring.summary.charts import chart_data
+from batchbrew.rescoring.summary.entrapment import entrapment_summary
+from batchbrew.rescoring.summary.runs import RunCounts, run_notes, run_table
+from batchbrew.rescoring.summary.tally import Tally
+from batchbrew.rescoring.summary.words import LEVEL_NAMES, in_words
 from batchbrew.rescoring.tables import Tables
-from batchbrew.rescoring.tally import Tally
-from batchbrew.rescoring.training import Trained, check_saved, train
+from batchbrew.rescoring.training.leaks import surplus_notes
+from batchbrew.rescoring.training.model import FILE_NAME, Model
+from batchbrew.rescoring.training.stages import Trained, check_saved, train
 
 LEVELS = tuple(LEVEL_NAMES)
 OUTPUTS = (*LEVELS, "run_peptides", "runs", "feature_weights", FILE_NAME)

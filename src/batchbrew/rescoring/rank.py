@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from batchbrew.engine.executors import one_blas_thread
+from batchbrew.engine.executors.local import one_blas_thread
 from batchbrew.errors import require
 from batchbrew.formats.batch import TRUTH_VALUES
 from batchbrew.formats.cells import typed
@@ -22,7 +22,7 @@ from batchbrew.formats.frames import (
     like,
     to_polars,
 )
-from batchbrew.rescoring.learning import standardise
+from batchbrew.rescoring.training.folds import standardise
 from batchbrew.stats.grouping import Grouping, best_first, best_rows, sorting_order
 from batchbrew.stats.hashing import combine, hash_repetitive_text, seeded
 from batchbrew.stats.linear import weighted_sum

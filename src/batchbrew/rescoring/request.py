@@ -8,9 +8,9 @@ from batchbrew.errors import require
 from batchbrew.formats import documents, file_names
 from batchbrew.formats.psms import PsmColumns
 from batchbrew.formats.sources import Source, find_sources
-from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.settings import Settings, Training, check_pattern
-from batchbrew.rescoring.stored import StoredCohort
+from batchbrew.rescoring.training.model import Model
 
 _USUAL_COLUMNS = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
 

@@ -10,7 +10,7 @@ from batchbrew.formats.frames import Frame, feature_table, is_pandas, like, to_p
 from batchbrew.formats.labels import marks_targets
 from batchbrew.formats.psm_layout import PsmLayout
 from batchbrew.rescoring.job import Outcome
-from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.training.model import Model
 
 _KEYS = {"peptidoforms": "peptidoform", "peptides": "peptide", "proteins": "protein"}
 _ROLES = ("spectrum_id", "run", "is_decoy", "peptidoform", "peptide", "proteins", "group")

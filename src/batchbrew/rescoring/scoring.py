@@ -7,17 +7,17 @@ import polars as pl
 
 from batchbrew.engine.store import Piece, Scattered, Store, read_all
 from batchbrew.formats.psms import split_features
-from batchbrew.rescoring.competition import (
+from batchbrew.rescoring.levels.competition import (
     compete,
     with_distinct_ids,
     with_spectra,
     with_ties,
 )
-from batchbrew.rescoring.decoy_tags import untagged, with_decoy_proteins
-from batchbrew.rescoring.entrapment import is_entrapment
-from batchbrew.rescoring.model import Model, is_training_decoy
-from batchbrew.rescoring.rollup import PEPTIDOFORMS, PROTEIN_KEYS, Level, new_places
+from batchbrew.rescoring.levels.decoy_tags import untagged, with_decoy_proteins
+from batchbrew.rescoring.levels.level import PEPTIDOFORMS, PROTEIN_KEYS, Level, new_places
 from batchbrew.rescoring.settings import Settings
+from batchbrew.rescoring.summary.entrapment import is_entrapment
+from batchbrew.rescoring.training.model import Model, is_training_decoy
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 

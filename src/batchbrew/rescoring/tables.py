@@ -7,14 +7,15 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, TablePart, by_bucket
-from batchbrew.rescoring import finishing, rollup
-from batchbrew.rescoring.charts import SAMPLED_PSMS
-from batchbrew.rescoring.confidence import estimate
+from batchbrew.rescoring import finishing
 from batchbrew.rescoring.finishing import Finished, Ranked
-from batchbrew.rescoring.rollup import Bucket, Level
-from batchbrew.rescoring.runs import RunCounts
+from batchbrew.rescoring.levels import level as rollup
+from batchbrew.rescoring.levels.confidence import estimate
+from batchbrew.rescoring.levels.level import Bucket, Level
 from batchbrew.rescoring.settings import Settings
-from batchbrew.rescoring.tally import Tally
+from batchbrew.rescoring.summary.charts import SAMPLED_PSMS
+from batchbrew.rescoring.summary.runs import RunCounts
+from batchbrew.rescoring.summary.tally import Tally
 
 
 @dataclass

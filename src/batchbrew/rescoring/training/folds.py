@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchbrew.rescoring.model import Fold
 from batchbrew.rescoring.settings import Training
+from batchbrew.rescoring.training.model import Fold
 from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 

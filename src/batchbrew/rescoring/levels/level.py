@@ -13,8 +13,8 @@ import polars as pl
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, bucket_of, by_bucket, read_all
 from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.rescoring.competition import best_matches
-from batchbrew.rescoring.pairing import pair_keys
+from batchbrew.rescoring.levels.competition import best_matches
+from batchbrew.rescoring.levels.pairing import pair_keys
 from batchbrew.stats.grouping import Grouping
 
 BYTES_PER_KEY = 128

@@ -10,13 +10,13 @@ import polars as pl
 from batchbrew.engine.store import Piece
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms import is_feature, split_features
-from batchbrew.rescoring.boosting import Boosted, boost_fold
-from batchbrew.rescoring.competition import leading_peptides, spectrum_numbers, with_spectra
-from batchbrew.rescoring.counters import counters
-from batchbrew.rescoring.learning import Labels, TrainedFold, on_one_scale, train_fold
-from batchbrew.rescoring.model import Fold, Model, fold_of, is_training_decoy
-from batchbrew.rescoring.preparation import Preparation
+from batchbrew.rescoring.features.counters import counters
+from batchbrew.rescoring.features.preparation import Preparation
+from batchbrew.rescoring.levels.competition import leading_peptides, spectrum_numbers, with_spectra
 from batchbrew.rescoring.settings import Training
+from batchbrew.rescoring.training.boosting import Boosted, boost_fold
+from batchbrew.rescoring.training.folds import Labels, TrainedFold, on_one_scale, train_fold
+from batchbrew.rescoring.training.model import Fold, Model, fold_of, is_training_decoy
 from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.linear import weighted_sum

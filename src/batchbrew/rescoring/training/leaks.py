@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.competition import best_matches, compete
-from batchbrew.rescoring.learning import standardise
+from batchbrew.rescoring.levels.competition import best_matches, compete
+from batchbrew.rescoring.training.folds import standardise
 from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.linear import fit_lda
 from batchbrew.stats.quantiles import auc, auc_error

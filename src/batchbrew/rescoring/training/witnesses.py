@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.leaks import Ranking, lowest_rows
-from batchbrew.rescoring.learning import Labels
-from batchbrew.rescoring.model import Model
+from batchbrew.rescoring.training.folds import Labels
+from batchbrew.rescoring.training.leaks import Ranking, lowest_rows
+from batchbrew.rescoring.training.model import Model
 from batchbrew.stats.quantiles import auc
 from batchbrew.stats.qvalues import fdr_cut
 

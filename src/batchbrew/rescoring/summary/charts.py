@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.competition import best_matches, compete
-from batchbrew.rescoring.confidence import Confidence
-from batchbrew.rescoring.model import Model
-from batchbrew.rescoring.pep_checks import pep_checks
+from batchbrew.rescoring.levels.competition import best_matches, compete
+from batchbrew.rescoring.levels.confidence import Confidence
 from batchbrew.rescoring.settings import Settings
-from batchbrew.rescoring.tally import THRESHOLDS, Tally
+from batchbrew.rescoring.summary.pep_checks import pep_checks
+from batchbrew.rescoring.summary.tally import THRESHOLDS, Tally
+from batchbrew.rescoring.training.model import Model
 from batchbrew.stats.grouping import Grouping
 
 SAMPLED_PSMS = 30_000

@@ -10,8 +10,8 @@ import polars as pl
 from batchbrew.errors import listing
 from batchbrew.formats.psm_layout import PsmColumns
 from batchbrew.formats.psms import Mends
-from batchbrew.rescoring.decoy_tags import infer_decoy_pattern
-from batchbrew.rescoring.parsing import Parsed
+from batchbrew.rescoring.input.parsing import Parsed
+from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
 
 _STRAY_SHARE = 0.01
 _MOST_SHARED_DECOYS = 1 / 3

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from batchbrew.engine.budget import usable_cores
-from batchbrew.engine.executors import ONE_THREAD
-from batchbrew.engine.ray_start import connected
+from batchbrew.engine.executors.local import ONE_THREAD
+from batchbrew.engine.executors.ray_start import connected
 from batchbrew.errors import JobError
 
 logger = logging.getLogger("batchbrew")

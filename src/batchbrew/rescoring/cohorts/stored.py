@@ -18,11 +18,11 @@ from batchbrew.formats.cells import LIST_SEPARATOR
 from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import IDENTIFIERS
 from batchbrew.formats.sources import Source, find_sources, with_names
-from batchbrew.rescoring.membership import Members
-from batchbrew.rescoring.model import FILE_NAME, Model
-from batchbrew.rescoring.rollup import Level
+from batchbrew.rescoring.cohorts.membership import Members
+from batchbrew.rescoring.levels.level import Level
 from batchbrew.rescoring.scoring import Scored, start_rollups
 from batchbrew.rescoring.settings import Settings
+from batchbrew.rescoring.training.model import FILE_NAME, Model
 from batchbrew.stats.hashing import hash_repetitive_text, hash_text
 
 _BYTES_PER_WINNER = 250

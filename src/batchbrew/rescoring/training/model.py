@@ -11,12 +11,12 @@ import polars as pl
 from batchbrew.errors import InputError, require
 from batchbrew.formats import documents
 from batchbrew.formats.paths import PathLike, as_path, write_whole
-from batchbrew.rescoring.competition import (
+from batchbrew.rescoring.features.preparation import Preparation
+from batchbrew.rescoring.levels.competition import (
     leading_peptides,
     spectrum_numbers,
     with_spectrum_numbers,
 )
-from batchbrew.rescoring.preparation import Preparation
 from batchbrew.stats.hashing import hash_text, seeded
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import rows_by_value

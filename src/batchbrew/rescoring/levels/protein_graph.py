@@ -7,7 +7,7 @@ import polars as pl
 
 from batchbrew.errors import require
 from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.rescoring.decoy_tags import untagged
+from batchbrew.rescoring.levels.decoy_tags import untagged
 from batchbrew.stats.grouping import Grouping, sorting_order
 from batchbrew.stats.hashing import hash_text, mix
 from batchbrew.stats.segments import segment_starts, spans

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.confidence import Confidence
+from batchbrew.rescoring.levels.confidence import Confidence
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.hashing import uniform
 

@@ -8,8 +8,8 @@ import polars as pl
 from batchbrew.engine.store import Piece, Store, read_all
 from batchbrew.errors import InputError
 from batchbrew.formats.psms import Mends
-from batchbrew.rescoring.competition import spectrum_keys
-from batchbrew.rescoring.protein_rows import one_row_per_match
+from batchbrew.rescoring.input.protein_rows import one_row_per_match
+from batchbrew.rescoring.levels.competition import spectrum_keys
 from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.hashing import combine, uniform
 from batchbrew.stats.segments import all_distinct

@@ -18,10 +18,10 @@ from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
 from batchbrew.formats.psms import Mends, feature_column
 from batchbrew.formats.reader import FrameSpan
 from batchbrew.formats.sources import Span
-from batchbrew.rescoring import spectra
-from batchbrew.rescoring.label_checks import refuse_one_sided, refuse_swapped
-from batchbrew.rescoring.mending import mend_notes, mend_reading
-from batchbrew.rescoring.parsing import Parsed, parse
+from batchbrew.rescoring.input import spectra
+from batchbrew.rescoring.input.label_checks import refuse_one_sided, refuse_swapped
+from batchbrew.rescoring.input.mending import mend_notes, mend_reading
+from batchbrew.rescoring.input.parsing import Parsed, parse
 
 _FILTERED_DECOY_SHARE = 0.06
 _COMPARED_ROWS = 6_000

@@ -10,7 +10,7 @@ import polars as pl
 from batchbrew.formats import documents
 from batchbrew.formats.evidence import is_charge_indicator
 from batchbrew.formats.psms import feature_values
-from batchbrew.rescoring.transforms import Transform
+from batchbrew.rescoring.features.transforms import Transform
 
 _LARGEST = np.finfo(np.float32).max
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.competition import best_matches
-from batchbrew.rescoring.confidence import Confidence
-from batchbrew.rescoring.decoy_tags import infer_decoy_pattern
-from batchbrew.rescoring.protein_graph import Graph
-from batchbrew.rescoring.rollup import list_keys
+from batchbrew.rescoring.levels.competition import best_matches
+from batchbrew.rescoring.levels.confidence import Confidence
+from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
+from batchbrew.rescoring.levels.level import list_keys
+from batchbrew.rescoring.levels.protein_graph import Graph
 from batchbrew.rescoring.settings import REPORTED_FDR
 from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.segments import segment_starts

@@ -9,13 +9,18 @@ import polars as pl
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store
 from batchbrew.errors import listing
-from batchbrew.rescoring import leaks
-from batchbrew.rescoring.charts import accepted_by
-from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.leaks import CLEAR_EXCESS, Ranking
-from batchbrew.rescoring.model import Model, is_training_decoy
-from batchbrew.rescoring.sample import Trainer, sample_columns
-from batchbrew.rescoring.witnesses import EVEN_SHARE, call_witnesses, culprit, innocent_share
+from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.summary.charts import accepted_by
+from batchbrew.rescoring.training import leaks
+from batchbrew.rescoring.training.leaks import CLEAR_EXCESS, Ranking
+from batchbrew.rescoring.training.model import Model, is_training_decoy
+from batchbrew.rescoring.training.sample import Trainer, sample_columns
+from batchbrew.rescoring.training.witnesses import (
+    EVEN_SHARE,
+    call_witnesses,
+    culprit,
+    innocent_share,
+)
 from batchbrew.stats.linear import weighted_sum
 
 _FILTERED_SHARE = 0.8

@@ -6,10 +6,10 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
-from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.learning import have_cuts
-from batchbrew.rescoring.model import Model
-from batchbrew.rescoring.sample import Trainer
+from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.training.folds import have_cuts
+from batchbrew.rescoring.training.model import Model
+from batchbrew.rescoring.training.sample import Trainer
 
 _SAMPLE_ROWS = 100_000
 _MOST_REPEATS = 3

@@ -7,7 +7,7 @@ import polars as pl
 
 from batchbrew.formats.proteins import DECOY_TAG
 from batchbrew.rescoring.settings import Settings
-from batchbrew.rescoring.tally import Tally
+from batchbrew.rescoring.summary.tally import Tally
 
 _THRESHOLDS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1)
 

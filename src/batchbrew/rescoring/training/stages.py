@@ -9,14 +9,14 @@ import numpy as np
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store, read_all
 from batchbrew.errors import listing, require
-from batchbrew.rescoring.boosting import Boosted
-from batchbrew.rescoring.examination import Findings, examine
-from batchbrew.rescoring.ingest import Input
-from batchbrew.rescoring.learning import TrainedFold, have_cuts
-from batchbrew.rescoring.model import Fold, Model
-from batchbrew.rescoring.per_run import train_runs
-from batchbrew.rescoring.sample import Start, Trainer
+from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.settings import Settings, Training
+from batchbrew.rescoring.training.boosting import Boosted
+from batchbrew.rescoring.training.examination import Findings, examine
+from batchbrew.rescoring.training.folds import TrainedFold, have_cuts
+from batchbrew.rescoring.training.model import Fold, Model
+from batchbrew.rescoring.training.per_run import train_runs
+from batchbrew.rescoring.training.sample import Start, Trainer
 
 _FIRST_SAMPLE_ROWS = 100_000
 _MOST_SAMPLE_CELLS = 25_000_000

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from batchbrew import __version__
-from batchbrew.engine.ray_executor import RayExecutor
+from batchbrew.engine.executors.ray_pool import RayExecutor
 from batchbrew.errors import JobError
 from batchbrew.formats.paths import write_whole
 from batchbrew.formats.sources import Source

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from batchbrew.rescoring.learning import Labels
-from batchbrew.rescoring.model import Fold
+from batchbrew.rescoring.training.folds import Labels
+from batchbrew.rescoring.training.model import Fold
 from batchbrew.stats.qvalues import fdr_cut
 from batchbrew.stats.trees import trees_of
 

@@ -1,0 +1,1 @@
+"""What runs a stage over its items: threads, processes or Ray."""

@@ -1,0 +1,1 @@
+"""Adding runs to a finished result."""

@@ -1,0 +1,1 @@
+"""Competition, rollups, and their q-values."""

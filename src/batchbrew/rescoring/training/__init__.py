@@ -1,0 +1,1 @@
+"""Learning a score from targets and decoys, and checking it."""
