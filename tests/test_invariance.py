@@ -7,7 +7,7 @@ import pytest
 from helpers import FRAME_COLUMNS, assert_same_tables
 
 import batchbrew as bb
-from batchbrew.engine import partitions
+from batchbrew.engine import exchange, placement
 from batchbrew.rescoring.training import stages as training
 
 DIVISIONS = [
@@ -85,11 +85,20 @@ def test_a_large_run_is_shuffled_only_if_its_spectra_are_apart(
     apart = lines[100:][: 2 * moved : 2]
     together = [line for line in lines if line not in apart]
     (pin := tmp_path / pins[0].name).write_text("".join([header, *together, *apart]))
-    split, shuffled = partitions._split, []
-    monkeypatch.setattr(partitions, "_split", lambda *a, **k: shuffled.append(1) or split(*a, **k))
+    hashed, shuffled = placement._hashed, []
+    monkeypatch.setattr(placement, "_hashed", lambda *given: shuffled.append(1) or hashed(*given))
     result = bb.rescore(pin, n_partitions=5, memory_limit=memory_limit)
-    assert bool(shuffled) == bool(moved)
+    assert bool(shuffled) == (moved > 1)
     assert_same_tables(result, bb.rescore(pins[0], n_partitions=1))
+
+
+def test_an_exchange_in_two_steps(pins, monkeypatch):
+    monkeypatch.setattr(exchange, "_MOST_SLICES", 1)
+    monkeypatch.setattr(exchange, "_FEW_BUCKETS", 1)
+    options = {"score_col": "feature_0", "group_col": "Label"}
+    names = ("psms", "peptides", "proteins", "run_peptides", "runs")
+    divided = bb.evaluate(pins, **options, memory_limit="6MB")
+    assert_same_tables(divided, bb.evaluate(pins, **options, n_partitions=1), names)
 
 
 @pytest.mark.parametrize("remark", ["plain", 'a "quoted" word', "many\nlines\n" * 20])

@@ -7,7 +7,6 @@ import polars as pl
 import pytest
 
 import batchbrew as bb
-from batchbrew.rescoring.levels.confidence import Confidence
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.pep_checks import pep_checks
 from batchbrew.simulate import Cohort

@@ -1,9 +1,10 @@
 """Maps stages over items, with a store for what they produce."""
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +24,7 @@ class Engine:
     n_partitions: int | None = None
     progress: bool = False
     records: Records | None = None
-    _stages: int = 0
+    _uses: Counter[str] = field(default_factory=Counter)
 
     @property
     def workers(self) -> int:
@@ -43,8 +44,9 @@ class Engine:
 
         `spent` gives the pieces of an item that can go as soon as its task is done.
         """
-        self._stages += 1
-        records, names = self.records, [f"{self._stages}-{place}" for place in range(len(items))]
+        self._uses[label] += 1
+        name = f"{label.lower().replace(' ', '-')}-{self._uses[label]}"
+        records, names = self.records, [f"{name}-{place}" for place in range(len(items))]
         results = {
             p: records.load(name) for p, name in enumerate(names) if records and name in records
         }
@@ -57,6 +59,7 @@ class Engine:
                     records.save(names[left[index]], result)
                 self.store.release(p for p in spent(items[left[index]]) if p.extent is None)
                 advance()
+        self.store.sweep()
         return [results[place] for place in range(len(items))]
 
     @contextmanager

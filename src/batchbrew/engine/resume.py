@@ -1,7 +1,7 @@
 """Finished tasks, recorded in the work folder so that a killed job can go on where it stopped.
 
-A job runs the same stages on the same items every time, so a task is known by its stage's number
-and its own. The plan ties the records to the input and the options.
+A job runs the same stages on the same items every time, so a task is known by its stage's name
+and its own number. The plan ties the records to the input and the options.
 """
 
 import io

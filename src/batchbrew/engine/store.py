@@ -3,8 +3,8 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,14 @@ import polars as pl
 from batchbrew.formats.paths import for_polars, make_folder, read_range, writing
 from batchbrew.formats.tables import write_table
 
+Step = Callable[[pl.LazyFrame], pl.LazyFrame | pl.DataFrame]
 _STRING_VIEW_BYTES = 16
+_WORTH_STREAMING = 60_000
+
+
+def collect(query: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
+    """The streaming engine is quicker on many rows, but takes a millisecond to start."""
+    return query.collect(engine="streaming" if n_rows > _WORTH_STREAMING else "in-memory")
 
 
 @dataclass(eq=False)
@@ -22,33 +29,57 @@ class Piece:
 
     rows: int
     size: int
+    columns: tuple[str, ...] = ()
     frame: pl.DataFrame | None = None
     path: Path | None = None
     extent: tuple[int, int] | None = None
     first_row: int | None = None
-    """Set where the piece is only some of its file's rows."""
+    """Set where the piece is only some of the rows of its frame or file."""
 
-    def narrow(self, rows: slice) -> None:
-        self.rows, self.first_row = rows.stop - rows.start, rows.start
-        if self.frame is not None:
-            self.frame = self.frame[rows]
+    def part(self, first: int, rows: int) -> "Piece":
+        size = self.size * rows // max(self.rows, 1)
+        return replace(self, rows=rows, size=size, first_row=first)
 
     def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
-        if self.frame is not None:
-            return self.frame if columns is None else self.frame[list(columns)]
-        table = self.scan()
-        return (
-            table if columns is None else table.select(pl.selectors.by_name(*columns))
-        ).collect()
+        return Partition([self]).read(columns)
 
     def scan(self) -> pl.LazyFrame:
         if self.frame is not None:
-            return self.frame.lazy()
+            return self.frame.slice(self.first_row or 0, self.rows).lazy()
         assert self.path is not None, "the piece was released"
         if self.extent is not None:
-            return pl.scan_ipc(read_range(self.path, *self.extent))
+            return pl.read_ipc(read_range(self.path, *self.extent)).lazy()
         table = pl.scan_ipc(**for_polars(self.path), hive_partitioning=False)
         return table if self.first_row is None else table.slice(self.first_row, self.rows)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Stored rows, and what is still to be done to them."""
+
+    pieces: Sequence[Piece]
+    steps: tuple[Step, ...] = ()
+
+    def then(self, *steps: Step) -> "Partition":
+        return Partition(self.pieces, self.steps + steps)
+
+    def scan(self) -> pl.LazyFrame:
+        tables = [piece.scan() for piece in self.pieces]
+        rows = tables[0] if len(tables) == 1 else pl.concat(tables, how="diagonal_relaxed")
+        for step in self.steps:
+            rows = step(rows).lazy()
+        return rows
+
+    def read(self, columns: Sequence[str] | None = None) -> pl.DataFrame:
+        """Of `columns`, those that there are."""
+        first = self.pieces[0]
+        if first.frame is not None and len(self.pieces) == 1 and not self.steps:
+            frame = first.frame.slice(first.first_row or 0, first.rows)
+            return frame if columns is None else frame[[c for c in columns if c in frame]]
+        rows = self.scan()
+        if columns is not None:
+            rows = rows.select(pl.selectors.by_name(*columns, require_all=False))
+        return rows.collect(engine="in-memory")
 
 
 @dataclass(eq=False)
@@ -64,11 +95,11 @@ class Scattered:
         size = self.whole.size * (end - first) // max(self.whole.rows, 1)
         if self.byte_offsets is None:
             assert self.whole.frame is not None
-            return Piece(end - first, size, frame=self.whole.frame.slice(first, end - first))
+            return self.whole.part(first, end - first)
         # Every empty bucket is served by the empty frame at the head of the file.
         start, stop = self.byte_offsets[bucket : bucket + 2].tolist()
         extent = (start, stop) if end > first else (0, int(self.byte_offsets[0]))
-        return Piece(end - first, size, path=self.whole.path, extent=extent)
+        return replace(self.whole, rows=end - first, size=size, extent=extent)
 
 
 @dataclass(eq=False)
@@ -93,7 +124,7 @@ def by_bucket(senders: Sequence[Scattered]) -> list[list[Piece]]:
 def read_all(pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
     pieces = list(pieces)
     filled = [piece for piece in pieces if piece.rows] or pieces[:1]
-    return pl.concat([piece.read(columns) for piece in filled], how="diagonal_relaxed")
+    return Partition(filled).read(columns)
 
 
 def frame_bytes(frame: pl.DataFrame) -> int:
@@ -101,13 +132,22 @@ def frame_bytes(frame: pl.DataFrame) -> int:
     return int(frame.estimated_size()) + views * frame.height
 
 
+class Lease:
+    """Keeps the pieces of a stage stored for as long as something refers to it."""
+
+    def __init__(self, store: "Store", pieces: Sequence[Piece]) -> None:
+        self.end = weakref.finalize(self, store.discard, pieces)
+        self.end.atexit = False
+
+
 class Store:
     def __init__(self, folder: Path, held_bytes: int, table_format: str | None) -> None:
         self.folder = folder
         self.held_bytes = held_bytes
         self.table_format = table_format
-        self._held: weakref.WeakSet[Piece] = weakref.WeakSet()
-        self._lock = threading.Lock()
+        self._held = 0
+        self._discarded: list[Piece] = []
+        self._lock = threading.RLock()  # the collector may free a frame while it is held
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Store, (self.folder, 0, self.table_format)  # memory is lost with its worker
@@ -142,10 +182,6 @@ class Store:
         """Split so that rows with equal hash keys meet in one bucket."""
         return self.scatter(frame, bucket_of(keys, n_buckets), n_buckets)
 
-    def reply(self, frame: pl.DataFrame, rows_sent: Sequence[int]) -> Scattered:
-        """Split answers among the senders of their rows."""
-        return self.scatter(frame, np.repeat(np.arange(len(rows_sent)), rows_sent), len(rows_sent))
-
     def emit(self, table: pl.DataFrame) -> TablePart:
         if self.table_format is None:
             return TablePart(table.schema, self.put(table))
@@ -153,10 +189,15 @@ class Store:
         write_table(table, path, self.table_format)
         return TablePart(table.schema, Piece(table.height, 0, path=path))
 
-    def forget(self, pieces: Iterable[Piece]) -> None:
-        """Free the memory of pieces that are done with. Files stay, since a retry needs them."""
+    def discard(self, pieces: Iterable[Piece]) -> None:
+        """Files stay until the next stage is done, so that a job that fails before can resume."""
         for piece in pieces:
             piece.frame = None
+            self._discarded.append(piece)
+
+    def sweep(self) -> None:
+        discarded, self._discarded = self._discarded, []
+        self.release(discarded)
 
     def release(self, pieces: Iterable[Piece]) -> None:
         """Free pieces that no later stage reads."""
@@ -169,13 +210,17 @@ class Store:
                 path.unlink(missing_ok=True)
 
     def _hold(self, frame: pl.DataFrame) -> Piece:
-        piece = Piece(frame.height, frame_bytes(frame))
+        piece = Piece(frame.height, frame_bytes(frame), tuple(frame.columns))
         with self._lock:
-            held = sum(other.size for other in self._held if other.frame is not None)
-            if held + piece.size < self.held_bytes:
-                piece.frame = frame
-                self._held.add(piece)
+            if self._held + piece.size < self.held_bytes:
+                piece.frame = frame.clone()
+                self._add_held(piece.size)
+                weakref.finalize(piece.frame, self._add_held, -piece.size).atexit = False
         return piece
+
+    def _add_held(self, size: int) -> None:
+        with self._lock:
+            self._held += size
 
     def _new_path(self, extension: str) -> Path:
         # A retried task must not write over the file of an attempt that may still be running.

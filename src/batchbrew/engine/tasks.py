@@ -30,11 +30,10 @@ def task_bytes(engine: Engine, total: int) -> float:
     return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
 
 
-def busy_buckets(engine: Engine, size: int, n_senders: int) -> int:
-    """How many buckets to merge `size` bytes in, so that large merges use every worker."""
-    if engine.n_partitions or size < WORTH_SHARING or n_senders == 1:
-        return engine.buckets_for(size)
-    return round(size / task_bytes(engine, size))
+def busy_buckets(engine: Engine, size: int, n_senders: int = 0) -> int:
+    """How many buckets to merge `size` bytes in: few enough to be full, and all workers busy."""
+    fewest = max(-(-size // engine.budget.partition_bytes), 1)
+    return fewest if size < WORTH_SHARING else -(-fewest // engine.workers) * engine.workers
 
 
 def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from batchbrew.report.page import chart, page, section, table
-from batchbrew.rescoring.summary.words import LEVEL_NAMES, in_words
+from batchbrew.rescoring.levels import LEVEL_NAMES
+from batchbrew.rescoring.summary.words import in_words
 
 _PEP_CHECKS = {
     "held-out decoys": "Held-out decoys: PEPs are fitted on half of the peptides, and the error is "

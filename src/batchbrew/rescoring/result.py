@@ -9,10 +9,11 @@ import polars as pl
 from batchbrew.formats.frames import Frame, feature_table, is_pandas, like, to_polars
 from batchbrew.formats.labels import marks_targets
 from batchbrew.formats.psm_layout import PsmLayout
-from batchbrew.rescoring.job import Outcome
+from batchbrew.rescoring.job import OUTPUT_TABLES, Outcome
+from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.training.model import Model
 
-_KEYS = {"peptidoforms": "peptidoform", "peptides": "peptide", "proteins": "protein"}
+_KEYS = {level.name: list(level.shown) for level in LEVELS}
 _ROLES = ("spectrum_id", "run", "is_decoy", "peptidoform", "peptide", "proteins", "group")
 
 
@@ -35,6 +36,13 @@ class RescoreResult:
     """Each run's peptides that pass 1% both in the run and in the cohort."""
     model: Model | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    further_tables: dict[str, Frame | None] = field(default_factory=dict)
+    """Those of any other level, which are attributes too."""
+
+    def __getattr__(self, name: str) -> Frame | None:
+        if name not in vars(self).get("further_tables", ()):
+            raise AttributeError(f"a RescoreResult has no attribute {name!r}")
+        return self.further_tables[name]
 
     def __repr__(self) -> str:
         found = ", ".join(
@@ -62,6 +70,11 @@ def as_result(outcome: Outcome, tables: Mapping[str, Frame], kind: Frame = None)
         tables.get("run_peptides"),
         model,
         outcome.summary,
+        {
+            name: tables.get(name)
+            for name in OUTPUT_TABLES
+            if name not in RescoreResult.__annotations__
+        },
     )
 
 
@@ -90,7 +103,7 @@ def in_callers_terms(
         table = table.with_columns(
             _as_type(table[c], used[column].dtype) for c, column in own.items()
         )
-        order = [_KEYS[name]] if name in _KEYS else [c for c in ("run", "peptide") if c in table]
+        order = _KEYS.get(name) or [c for c in ("run", "peptide") if c in table]
         results[name] = like(given, table.sort(order).rename(own))
     return results
 

@@ -1,83 +1,51 @@
-"""The stage that scores a partition, lets its matches compete, and starts the rollups."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""The steps from a partition of matches to its winners."""
 
 import polars as pl
 
-from batchbrew.engine.store import Piece, Scattered, Store, read_all
 from batchbrew.formats.psms import split_features
-from batchbrew.rescoring.levels.competition import (
-    compete,
-    with_distinct_ids,
-    with_spectra,
-    with_ties,
-)
+from batchbrew.rescoring.levels import competition
 from batchbrew.rescoring.levels.decoy_tags import untagged, with_decoy_proteins
-from batchbrew.rescoring.levels.level import PEPTIDOFORMS, PROTEIN_KEYS, Level, new_places
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.entrapment import is_entrapment
 from batchbrew.rescoring.training.model import Model, is_training_decoy
-from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
+from batchbrew.stats.hashing import combine, hash_repetitive_text
+
+_SPENT = ("scan_key", "exp_mass", "spectrum_key", "spectrum")
 
 
-@dataclass
-class Scored:
-    winners: Piece
-    sent: list[Scattered]
-    """One for each level."""
-
-
-def score_partition(
-    pieces: Sequence[Piece],
-    store: Store,
-    model: Model | None,
-    settings: Settings,
-    levels: Sequence[Level],
-    n_buckets: int,
-) -> Scored:
-    matches, features = split_features(read_all(pieces))
-    matches = with_spectra(matches, settings.seed)
+def score(rows: pl.LazyFrame, model: Model | None, settings: Settings) -> pl.DataFrame:
+    """Without a model, the score is the input's own. Higher is better from here on."""
+    matches, features = split_features(rows.collect(engine="in-memory"))
+    matches = competition.with_spectra(matches, settings.seed)
     if model is not None:
-        matches = matches.with_columns(score=model.score(matches, features))
-    elif settings.lower_is_better:
-        matches = matches.with_columns(-pl.col("score"))
-    del features
-    store.forget(pieces)
+        return matches.with_columns(score=model.score(matches, features))
+    sign = -1 if settings.lower_is_better else 1
+    return matches.with_columns(pl.col("score") * sign + 0.0)  # the sum has no minus zero
+
+
+def compete(rows: pl.LazyFrame, settings: Settings) -> pl.DataFrame:
+    matches = rows.collect(engine="in-memory")
     if not settings.multi_rank:
-        matches = compete(matches)
-    if model is not None and model.reset:
+        matches = competition.compete(matches)
+    if settings.peptide_fdr == "reset":
         matches = matches.filter(~is_training_decoy(matches, settings.seed))
-    matches = with_distinct_ids(matches).drop(
-        "scan_key", "exp_mass", "spectrum_key", "spectrum", strict=False
-    )
-    return start_rollups(matches, store, settings, levels, n_buckets)
+    return competition.with_distinct_ids(matches).drop(_SPENT, strict=False)
 
 
-def start_rollups(
-    matches: pl.DataFrame, store: Store, settings: Settings, levels: Sequence[Level], n_buckets: int
-) -> Scored:
+def with_level_keys(rows: pl.LazyFrame, settings: Settings) -> pl.DataFrame:
     """Ties here use only what the result holds, so that stored winners can join a larger cohort."""
-    identity = combine(matches["run_key"].to_numpy(), matches["peptidoform_key"].to_numpy())
-    if "group" in matches.columns:
-        matches = matches.with_columns(group_key=hash_repetitive_text(matches["group"]))
-        identity = combine(identity, matches["group_key"].to_numpy())
-    matches = with_ties(matches, identity, settings.seed)
+    winners = rows.collect(engine="in-memory")
+    identity = combine(winners["run_key"].to_numpy(), winners["peptidoform_key"].to_numpy())
+    if "group" in winners:
+        winners = winners.with_columns(group_key=hash_repetitive_text(winners["group"]))
+        identity = combine(identity, winners["group_key"].to_numpy())
+    winners = competition.with_ties(winners, identity, settings.seed)
     if settings.entrapment:
-        matches = matches.with_columns(is_entrapment(matches["proteins"], settings))
-    if PROTEIN_KEYS in levels:
+        winners = winners.with_columns(is_entrapment(winners["proteins"], settings))
+    if settings.protein_keys and settings.peptide_fdr != "reset":
         # With the tag removed a target and its decoy share a key, so the better one stays.
-        proteins = untagged(with_decoy_proteins(matches, "is_decoy"), settings.decoy_pattern)
-        matches = matches.with_columns(protein=proteins, protein_key=hash_text(proteins))
-    sent, matches = [], matches.with_columns(only_decoys="is_decoy")
-    for level in levels:
-        if level == PROTEIN_KEYS:
-            named = (matches["protein"] != "").arg_true()
-            scattered, places = level.send(matches[named], store, n_buckets)
-            places = places.gather(new_places(named.to_numpy(), matches.height))
-        else:
-            scattered, places = level.send(matches, store, n_buckets)
-        sent.append(scattered)
-        matches = matches.with_columns(places.alias(level.places))
-    spent = ("peptidoform_key", PEPTIDOFORMS.places, "only_decoys", "protein", "protein_key")
-    return Scored(store.put(matches.drop(spent, strict=False)), sent)
+        names = winners.select(with_decoy_proteins("is_decoy")).to_series()
+        winners = winners.with_columns(
+            protein=untagged(names, settings.decoy_pattern).replace("", None)
+        )
+    return winners

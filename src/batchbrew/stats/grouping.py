@@ -41,10 +41,6 @@ class Grouping:
         """Each group's sum of `counts`, or its number of rows."""
         return np.bincount(self.numbers, counts, len(self)).astype(np.int64, copy=False)
 
-    def totals_of(self, rows: np.ndarray) -> np.ndarray:
-        """How many of these rows each group has."""
-        return np.bincount(self.numbers[rows], minlength=len(self))
-
 
 def sorting_order(keys: np.ndarray) -> np.ndarray:
     """The stable argsort of unsigned 64-bit keys."""

@@ -1,34 +1,23 @@
 """A new run that repeats a stored one, from a file that was converted or edited on the way."""
 
-from collections.abc import Sequence
-
 import polars as pl
 
-from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Store
+from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import InputError
-from batchbrew.rescoring.scoring import Scored
 
 _BEST = 20
 _SHARED = 8
 
 
-def refuse_repeats(
-    engine: Engine,
-    stored: Sequence[Scored],
-    new: Sequence[Scored],
-    runs: pl.DataFrame,
-    per_run: bool,
-) -> None:
+def refuse_repeats(stored: Dataset, new: Dataset, runs: pl.DataFrame, per_run: bool) -> None:
     """A copy has the same best matches, with the very same scores.
 
     With a model `per_run` it gets other scores, so equal numbers of matches stand in for those.
     """
     same = ["spectrum_id", "peptidoform", *(("n_matches", "n_decoys") if per_run else ("score",))]
-    found = engine.map("Comparing runs", _best_matches, [part.winners for part in (*stored, *new)])
     old, added = (
-        _best(pl.concat(part).lazy()).join(runs.lazy(), on="run_key")
-        for part in (found[: len(stored)], found[len(stored) :])
+        _best(winners.map(_best).collect("Comparing runs").lazy()).join(runs.lazy(), on="run_key")
+        for winners in (stored, new)
     )
     shared = added.join(old, on=same).group_by("run", "run_right").len()
     repeats = shared.filter(pl.col("len") >= _SHARED).sort("run", "run_right").collect()
@@ -40,12 +29,9 @@ def refuse_repeats(
         )
 
 
-def _best_matches(winners: Piece, store: Store) -> pl.DataFrame:
-    return _best(winners.scan().select("run_key", "spectrum_id", "peptidoform", "score")).collect()
-
-
 def _best(winners: pl.LazyFrame) -> pl.LazyFrame:
     score = pl.col("score")
+    winners = winners.select("run_key", "spectrum_id", "peptidoform", "score")
     leading = winners.filter(score >= score.top_k(_BEST).min().over("run_key"))
     in_order = leading.sort("score", "spectrum_id", "peptidoform", descending=True)
     return in_order.group_by("run_key").head(_BEST)

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from batchbrew.engine.engine import Engine
+from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.job import Job
-from batchbrew.engine.store import Store, TablePart
+from batchbrew.engine.store import Piece, Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import listing, require
 from batchbrew.formats import documents, file_names, output, parquet
@@ -19,8 +19,8 @@ from batchbrew.formats.paths import PathLike, as_path
 from batchbrew.formats.psms import IDENTIFIERS
 from batchbrew.formats.sources import Source, find_sources, with_names
 from batchbrew.rescoring.cohorts.membership import Members
-from batchbrew.rescoring.levels.level import Level
-from batchbrew.rescoring.scoring import Scored, start_rollups
+from batchbrew.rescoring.cohorts.repeats import refuse_repeats
+from batchbrew.rescoring.scoring import with_level_keys
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.training.model import FILE_NAME, Model
 from batchbrew.stats.hashing import hash_repetitive_text, hash_text
@@ -92,16 +92,19 @@ class StoredCohort:
         )
         return pl.concat([self.runs, new_runs]).sort("run")
 
-    def winners(self, engine: Engine, **shared: Any) -> tuple[list[Scored], bool]:
-        """The stored winners as partitions, and whether each of them holds its runs whole."""
-        slices = []
+    def with_new(self, new: Dataset, runs: pl.DataFrame, settings: Settings) -> Dataset:
+        """The stored winners, and those of new runs."""
+        engine, slices = new.engine, []
         for part in self.parts:
             with parquet.reading(part):
                 rows = parquet.scan(part.path).select(pl.len()).collect().item()
             step = -(-rows // -(-rows * _BYTES_PER_WINNER // engine.budget.largest_partition))
             slices += [(part, first, step) for first in range(0, rows, step)]
-        results = engine.map("Reading the cohort", _read_winners, slices, **shared)
-        return [scored for scored, _ in results], sum(n for _, n in results) == self.runs.height
+        results = engine.map("Reading the cohort", _read_winners, slices, settings=settings)
+        are_whole = sum(n_runs for _, n_runs in results) == self.runs.height
+        stored = Dataset.of(engine, [piece for piece, _ in results], ["run_key"] * are_whole)
+        refuse_repeats(stored, new, runs, bool(self.model.runs))
+        return stored + new
 
 
 def _table_files(folder: Path, summary: dict[str, Any]) -> dict[str, list[Path]]:
@@ -125,12 +128,8 @@ def _copy_part(path: Path, store: Store) -> TablePart:
 
 
 def _read_winners(
-    item: tuple[Source, int, int],
-    store: Store,
-    settings: Settings,
-    levels: Sequence[Level],
-    n_buckets: int,
-) -> tuple[Scored, int]:
+    item: tuple[Source, int, int], store: Store, settings: Settings
+) -> tuple[Piece, int]:
     part, first, rows = item
     with parquet.reading(part):
         table = parquet.scan(part.path).slice(first, rows)
@@ -145,5 +144,5 @@ def _read_winners(
         peptidoform_key=hash_text(winners["peptidoform"]),
         peptide_key=hash_text(winners["peptide"]),
     )
-    scored = start_rollups(winners.drop("run"), store, settings, levels, n_buckets)
-    return scored, winners["run_key"].n_unique()
+    keyed = with_level_keys(winners.drop("run").lazy(), settings)
+    return store.put(keyed), winners["run_key"].n_unique()

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.partitions import Partitions, partition
+from batchbrew.engine.placement import with_whole_groups, with_whole_keys
+from batchbrew.engine.store import Lease, Partition
 from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import MissingLabelsError, listing, require
 from batchbrew.formats.evidence import is_charge_indicator
@@ -31,7 +33,7 @@ Tasks = Sequence[Sequence[Span | FrameSpan]]
 
 @dataclass
 class Input:
-    partitions: Partitions
+    matches: Dataset
     layout: PsmLayout
     """The first source's, which speaks for all."""
     roles: tuple[str, ...]
@@ -49,7 +51,7 @@ class Input:
 
     @property
     def n_rows(self) -> int:
-        return sum(piece.rows for pieces in self.partitions.pieces for piece in pieces)
+        return self.matches.rows
 
     @property
     def decoy_share(self) -> float:
@@ -68,13 +70,12 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     while True:
         with named_on_failure(names.values()):
             parsed, counts = _read(engine, tasks, columns, mends, where)
-        pieces = [chunk.piece for chunk in parsed.chunks]
+        matches = Dataset.of(engine, parsed.chunks)
         if (mended := mend_reading(parsed, counts, paths, columns, mends)) == mends:
-            partitions, runs, surveyed = _gather_spectra(engine, parsed, counts, columns)
+            matches, runs, surveyed = _gather_spectra(matches, parsed, counts, columns)
             if (mended := spectra.mend_keys(counts, runs, surveyed, mends)) == mends:
                 break
-            pieces = [piece for part in partitions.pieces for piece in part]
-        engine.store.release(pieces)
+        del matches  # which frees it before the next reading
         mends = mended
 
     layout, features = parsed.layouts[0], _features(parsed, columns, where)
@@ -82,11 +83,11 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     refuse_one_sided(runs, roles, where, paths, bool(columns.decoy_pattern))
     if not columns.names("spectrum_id"):
         spectra.refuse_crowded_scans(runs, roles, where)
-    refuse_swapped(engine, partitions.pieces, runs, roles, where)
+    refuse_swapped(matches, runs, roles, where)
     totals = {name: int(runs[name].sum()) for name in ("n_rows", "n_spectra", "n_relabelled")}
     with_rows = set(counts["source"])
     return Input(
-        partitions,
+        matches,
         layout,
         tuple(dict.fromkeys(role for layout in parsed.layouts for role in layout.roles)),
         features,
@@ -115,22 +116,29 @@ def _read(
 
 
 def _gather_spectra(
-    engine: Engine, parsed: Parsed, counts: pl.DataFrame, columns: PsmColumns
-) -> tuple[Partitions, pl.DataFrame, list[spectra.Surveyed]]:
+    chunks: Dataset, parsed: Parsed, counts: pl.DataFrame, columns: PsmColumns
+) -> tuple[Dataset, pl.DataFrame, list[spectra.Surveyed]]:
     runs = counts.group_by("run_key").agg(pl.col("run", "source").min(), pl.col("^n_.*$").sum())
     compared = max(_COMPARED_ROWS / runs.height, _FEWEST_COMPARED_ROWS)
     shares = runs.select("run_key", share=compared / pl.col("n_matches"))
     may_hide_runs = any("psm_id" in x.roles and "run" not in x.roles for x in parsed.layouts)
     if columns.names("spectrum_id") or not may_hide_runs:
         shares = shares.clear()
-    partitions = partition(engine, parsed.chunks, "scan_key")
-    surveyed = engine.map("Checking", spectra.survey, partitions.pieces, shares=shares)
-    kept = []
-    for pieces, found in zip(partitions.pieces, surveyed, strict=True):
-        kept.append([found.merged] if found.merged else pieces)
-        # The buckets of a shuffle share their file.
-        engine.store.release(piece for piece in pieces if found.merged and piece.extent is None)
-    return replace(partitions, pieces=kept), spectra.run_counts(runs, surveyed), surveyed
+    rows = with_whole_groups(chunks, "run_key", parsed.run_rows) or with_whole_keys(
+        chunks, "scan_key"
+    )
+    surveyed = rows.each("Checking", spectra.survey, shares=shares)
+    merged = [found.merged for found in surveyed]
+    kept = [Partition([m]) if m else old for m, old in zip(merged, rows.partitions, strict=True)]
+    leases = (
+        *(() if all(merged) else rows.leases),
+        Lease(rows.engine.store, [*filter(None, merged)]),
+    )
+    return (
+        replace(rows, partitions=kept, leases=leases),
+        spectra.run_counts(runs, surveyed),
+        surveyed,
+    )
 
 
 def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...]:

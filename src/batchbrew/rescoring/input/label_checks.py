@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Store
+from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import InputError, MissingLabelsError, require
-from batchbrew.formats.psms import is_feature
 from batchbrew.stats.hashing import uniform
 from batchbrew.stats.qvalues import fdr_cut
 
@@ -57,8 +55,7 @@ def refuse_one_sided(
 
 
 def refuse_swapped(
-    engine: Engine,
-    partitions: Sequence[Sequence[Piece]],
+    matches: Dataset,
     runs: pl.DataFrame,
     roles: Mapping[str, str],
     where: str,
@@ -70,8 +67,7 @@ def refuse_swapped(
     )
     for group in [suspects, suspects.head(1)][: suspects.height]:
         share = _SAMPLE_ROWS / group["n_matches"].sum()
-        drawn = engine.map("Checking", _draw, partitions, runs=group[["run_key"]], share=share)
-        sample = pl.concat(drawn, how="diagonal_relaxed")
+        sample = matches.map(_draw, runs=group[["run_key"]], share=share).collect("Checking")
         is_decoy = sample["is_decoy"].to_numpy()
         columns = [values.to_numpy() for values in sample.drop("is_decoy")]
         given, swapped = (_most_passing(columns, flags) for flags in (is_decoy, ~is_decoy))
@@ -84,16 +80,12 @@ def refuse_swapped(
         )
 
 
-def _draw(pieces: Sequence[Piece], store: Store, runs: pl.DataFrame, share: float) -> pl.DataFrame:
-    tables = []
-    for piece in pieces:
-        rows = piece.read()
-        is_drawn = uniform(rows["scan_key"].to_numpy(), 0, "swapped") < share
-        rows = rows.filter(rows["run_key"].is_in(runs["run_key"].implode()) & pl.Series(is_drawn))
-        tables.append(
-            rows[[c for c in rows.columns if c in ("is_decoy", "score") or is_feature(c)]]
-        )
-    return pl.concat(tables, how="diagonal_relaxed")
+def _draw(matches: pl.LazyFrame, runs: pl.DataFrame, share: float) -> pl.DataFrame:
+    rows = matches.select(
+        "scan_key", "run_key", pl.col("is_decoy", "^score$", "^feature:.*$")
+    ).collect()
+    is_drawn = pl.Series(uniform(rows["scan_key"].to_numpy(), 0, "swapped") < share)
+    return rows.filter(is_drawn & rows["run_key"].is_in(runs["run_key"].implode()))[:, 2:]
 
 
 def _most_passing(columns: Sequence[np.ndarray], is_decoy: np.ndarray) -> int:

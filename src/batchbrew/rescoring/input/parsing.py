@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from batchbrew.engine.partitions import Chunk
-from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.engine.store import Piece, Store, frame_bytes
 from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
 from batchbrew.formats.psms import Canonical, Mends, canonical_psms, feature_values, is_feature
 from batchbrew.formats.reader import FrameSpan, bundles, read
@@ -19,7 +18,9 @@ _LISTS_PER_TASK = 500
 
 @dataclass
 class Parsed:
-    chunks: list[Chunk] = field(default_factory=list)
+    chunks: list[Piece] = field(default_factory=list)
+    run_rows: list[Counter[int]] = field(default_factory=list)
+    """For each chunk, its number of rows by the key of the run."""
     layouts: list[PsmLayout] = field(default_factory=list)
     counts: list[pl.DataFrame] = field(default_factory=list)
     """Of rows and their flags, by source and run."""
@@ -77,7 +78,8 @@ def parse(
         bundle.clear()
         # Joining the identifiers up now lets the next blocks use their memory.
         frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
-        parsed.chunks.append(Chunk(store.put(frame), run_rows))
+        parsed.chunks.append(store.put(frame))
+        parsed.run_rows.append(run_rows)
     parsed.layouts = [replace(layout, export=None) for layout in layouts]
     return parsed
 

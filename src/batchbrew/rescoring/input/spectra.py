@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from batchbrew.engine.store import Piece, Store, read_all
+from batchbrew.engine.store import Partition, Piece, Store, collect
 from batchbrew.errors import InputError
 from batchbrew.formats.psms import Mends
 from batchbrew.rescoring.input.protein_rows import one_row_per_match
 from batchbrew.rescoring.levels.competition import spectrum_keys
-from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.hashing import combine, uniform
 from batchbrew.stats.segments import all_distinct
 
@@ -42,16 +41,17 @@ class Surveyed:
     """By run and pattern, how often identifiers fit it, and how often they then disagree."""
 
 
-def survey(pieces: Sequence[Piece], store: Store, shares: pl.DataFrame) -> Surveyed:
+def survey(partition: Partition, store: Store, shares: pl.DataFrame) -> Surveyed:
     """`shares` has the share of each run's scans whose identifiers are to be compared."""
-    keys = _columns(pieces, _KEYS)
+    keys = partition.read(_KEYS)
     if all_distinct(keys["scan_key"].to_numpy()):
         return Surveyed()
     matches = combine(spectrum_keys(keys), keys["peptidoform_key"].to_numpy())
-    rows = None if all_distinct(matches) else read_all(pieces).rechunk()
+    rows = None if all_distinct(matches) else partition.read().rechunk()
     merged = None if rows is None else one_row_per_match(rows, matches)
-    runs, is_shared = _count(keys if merged is None else merged)
-    names = _compare_names(pieces, keys, shares) if is_shared and shares.height else None
+    runs = _count(keys if merged is None else merged)
+    is_shared = (runs["largest_scan"] > 1).any()
+    names = _compare_names(partition, keys, shares) if is_shared and shares.height else None
     if rows is None or merged is None:
         return Surveyed(None, runs, names)
     losses = [
@@ -64,36 +64,27 @@ def survey(pieces: Sequence[Piece], store: Store, shares: pl.DataFrame) -> Surve
     return Surveyed(store.put(merged), pl.concat([runs, *losses], how="diagonal"), names)
 
 
-def _columns(pieces: Sequence[Piece], names: Sequence[str]) -> pl.DataFrame:
-    wanted = pl.selectors.by_name(*names, require_all=False)
-    return pl.concat([p.scan().select(wanted) for p in pieces], how="diagonal").collect().rechunk()
-
-
-def _count(matches: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
-    """Each run's counts, and whether any scan has several matches."""
-    scans = Grouping.of(matches["scan_key"].to_numpy())
-    spectra = Grouping.of(spectrum_keys(matches)) if "exp_mass" in matches else scans
-    by_scan = pl.DataFrame(
-        {
-            "run_key": matches["run_key"].gather(scans.firsts),
-            "matches": scans.totals(),
-            "spectra": scans.totals_of(spectra.firsts),
-        }
+def _count(matches: pl.DataFrame) -> pl.DataFrame:
+    masses = col("exp_mass").fill_null(0).n_unique() if "exp_mass" in matches else pl.lit(1)
+    runs = (
+        matches.lazy()
+        .group_by("scan_key")
+        .agg(col("run_key").first(), matches=pl.len(), spectra=masses)
+        .cast({"matches": pl.Int64, "spectra": pl.Int64})
+        .group_by("run_key")
+        .agg(
+            n_losing=(col("matches") - col("spectra")).sum(),
+            n_further_masses=(col("spectra") - 1).sum(),
+            largest_scan=col("matches").max(),
+        )
     )
-    runs = by_scan.group_by("run_key").agg(
-        n_losing=(col("matches") - col("spectra")).sum(),
-        n_further_masses=(col("spectra") - 1).sum(),
-        largest_scan=col("matches").max(),
-    )
-    return runs, len(scans) < matches.height
+    return collect(runs, matches.height)
 
 
-def _compare_names(
-    pieces: Sequence[Piece], keys: pl.DataFrame, shares: pl.DataFrame
-) -> pl.DataFrame:
+def _compare_names(partition: Partition, keys: pl.DataFrame, shares: pl.DataFrame) -> pl.DataFrame:
     share = keys["run_key"].replace_strict(shares["run_key"], shares["share"], default=0.0)
     is_drawn = uniform(keys["scan_key"].to_numpy(), 0, "identifiers") < share.to_numpy()
-    drawn = _columns(pieces, (*_KEYS, "psm_id", "spectrum_id", "is_decoy")).filter(is_drawn)
+    drawn = partition.read((*_KEYS, "psm_id", "spectrum_id", "is_decoy")).filter(is_drawn)
     drawn = drawn.filter(col("scan_key").is_duplicated())
     # A precursor mass that two rows share shows that they are one spectrum, whatever their names.
     masses = col("exp_mass") if "exp_mass" in drawn else pl.lit(0.0)

@@ -1,1 +1,12 @@
-"""Competition, rollups, and their q-values."""
+"""Competition, rollups, and their q-values. A level in `LEVELS` gets a table in every result."""
+
+from batchbrew.rescoring.levels.level import Level
+from batchbrew.rescoring.levels.peptides import PEPTIDES
+
+LEVELS = (
+    Level("peptidoforms", "peptidoforms", key=("peptidoform_key",), shown=("peptidoform",)),
+    PEPTIDES,
+    # Only a frame that gives one protein as a key has this column. Lists give protein groups.
+    Level("proteins", "protein groups", ("protein",), ("protein",), inherited="protein_qvalue"),
+)
+LEVEL_NAMES = {"psms": "PSMs"} | {level.name: level.words for level in LEVELS}

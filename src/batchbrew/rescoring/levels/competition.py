@@ -1,11 +1,37 @@
 """The best match of each spectrum. Ties go by a hash that favours neither label nor position."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
-from batchbrew.stats.grouping import Grouping, best_rows
+from batchbrew.engine.store import collect
 from batchbrew.stats.hashing import combine, hash_text, seeded
 from batchbrew.stats.segments import all_distinct
+
+_BITS = pl.col("score").cast(pl.Float64).reinterpret(dtype=pl.Int64)
+SCORE_ORDER = pl.when(_BITS < 0).then(-(_BITS & (2**63 - 1))).otherwise(_BITS)
+"""An integer that rises with the score."""
+MERIT = SCORE_ORDER.cast(pl.Int128) * 2**32 + pl.col("tie")
+"""The score and then the tie, as one number."""
+
+
+def best_of(rows: pl.DataFrame, key: Sequence[str], **totals: pl.Expr) -> pl.DataFrame:
+    """The row of the highest merit for each key, with totals over the key's rows."""
+    best = (
+        rows.lazy()
+        .with_row_index("best")
+        .with_columns(merit=MERIT)
+        .group_by(key)
+        .agg(pl.col("best").max_by("merit"), **totals)
+        .drop(key)
+    )
+    chosen = collect(best, rows.height).sort("best")  # rows are fetched fastest in their own order
+    return rows.drop(totals, strict=False)[chosen["best"]].hstack(chosen.drop("best").get_columns())
+
+
+def compete(matches: pl.DataFrame) -> pl.DataFrame:
+    return best_of(matches, ["spectrum"]) if "spectrum" in matches else matches
 
 
 def spectrum_keys(matches: pl.DataFrame) -> np.ndarray:
@@ -22,16 +48,18 @@ def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
     matches = matches.with_columns(spectrum_key=spectra)
     if (spectra[1:] == spectra[:-1]).any() or not all_distinct(spectra):
         matches = with_spectrum_numbers(matches)
-        ordered = np.sort(identity)
-        if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
-            twins = pl.Series(identity).is_in(pl.Series(repeated).implode()).arg_true().to_numpy()
+        if not all_distinct(identity):
+            twins = pl.Series(identity).is_duplicated().arg_true().to_numpy()
             for column in ("psm_id", "proteins"):
                 identity[twins] = combine(identity[twins], hash_text(matches[column].gather(twins)))
     return with_ties(matches, identity, seed)
 
 
 def with_spectrum_numbers(matches: pl.DataFrame) -> pl.DataFrame:
-    return matches.with_columns(spectrum=Grouping.of(matches["spectrum_key"].to_numpy()).numbers)
+    """Small numbers, for NumPy to index by."""
+    stretches = matches["spectrum_key"].rle().struct.unnest()
+    numbers = stretches["value"].rank("dense").cast(pl.Int64) - 1
+    return matches.with_columns(spectrum=np.repeat(numbers, stretches["len"]))
 
 
 def spectrum_numbers(matches: pl.DataFrame) -> np.ndarray | None:
@@ -45,22 +73,14 @@ def with_ties(matches: pl.DataFrame, identity: np.ndarray, seed: int) -> pl.Data
     return matches.with_columns(tie=ties)
 
 
-def best_matches(matches: pl.DataFrame, groups: np.ndarray) -> np.ndarray:
-    """The row of each group's best match."""
-    return best_rows(groups, matches["score"].to_numpy(), matches["tie"].to_numpy())
-
-
-def compete(matches: pl.DataFrame) -> pl.DataFrame:
-    spectra = spectrum_numbers(matches)
-    return matches if spectra is None else matches[np.sort(best_matches(matches, spectra))]
-
-
 def leading_peptides(matches: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
     """For each match, the key of the peptide that its spectrum's best match has."""
-    peptides, spectra = matches["peptide_key"].to_numpy(), spectrum_numbers(matches)
-    if spectra is None:
-        return peptides
-    return peptides[best_rows(spectra, scores, matches["tie"].to_numpy())][spectra]
+    if "spectrum" not in matches:
+        return matches["peptide_key"].to_numpy()
+    scored = matches.select("peptide_key", "spectrum", "tie", score=scores)
+    return (
+        scored.select(pl.col("peptide_key").max_by(MERIT).over("spectrum")).to_series().to_numpy()
+    )
 
 
 def with_distinct_ids(matches: pl.DataFrame) -> pl.DataFrame:

@@ -1,205 +1,157 @@
 """Exact q-values and PEPs for scores that are spread over partitions, with no global sort.
 
-Each partition counts targets and decoys per score. The counts meet in ranges of (context, score),
-each range gets the running totals of those above it, and the answers travel back. A context is a
-set of rows with an FDR of its own, such as a run.
+Partitions count targets and decoys per score. The counts meet in ranges of scores, each range
+learns what lies above and below it, and the q-values join the rows again by score. With `within`,
+each value of that column, such as a run, has an FDR of its own.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, read_all
-from batchbrew.stats.peps import PepCurve, bin_counts, fit_peps, mid_ranks
-from batchbrew.stats.qvalues import ScoreCounts, count_scores, qvalues
-from batchbrew.stats.segments import rows_by_value
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import collect
+from batchbrew.rescoring.levels.competition import SCORE_ORDER
+from batchbrew.stats.peps import PepCurve, bin_counts, fit_peps
 
-_BYTES_PER_COUNT = 48
-_SKETCH_ROWS = 20_000
-
-
-class Boundary(NamedTuple):
-    """Where a range starts. Contexts rise, and within one the scores fall."""
-
-    context: int
-    score: float
+_NAME = "Ranking"
+_COUNTS = ("targets", "decoys")
+col = pl.col
 
 
-@dataclass
-class Answers:
-    """A partition's share of every range."""
-
-    place: Piece
-    ranges: list[Piece]
-    ceilings: list[tuple[int, float]]
-    """For each range, a context that goes on below it, and the least FDR found there."""
-    curve: PepCurve
-
-
-@dataclass
-class Confidence:
-    """Gives one partition its q-values and, over the whole input, its PEPs."""
-
-    context: str | None = None
-    answers: Answers | None = None
-    """None if the partition holds its contexts whole."""
-
-    def columns(self, frame: pl.DataFrame, name: str = "qvalue") -> dict[str, np.ndarray]:
-        if self.answers is None:
-            table, place = _count(frame, self.context)
-            qvalue, ranks, bins = _rank(table, with_bins=self.context is None)
-            curve = fit_peps(bins)
-        else:
-            ranges = [piece.read() for piece in self.answers.ranges]
-            qvalue = np.concatenate(list(map(_capped, ranges, self.answers.ceilings)))
-            ranks = np.concatenate([answer["rank"].to_numpy() for answer in ranges])
-            place, curve = self.answers.place.read()["place"].to_numpy(), self.answers.curve
-        if self.context is not None:
-            return {name: qvalue[place]}
-        return {name: qvalue[place], "pep": curve.at(ranks)[place]}
-
-
-def estimate(
-    engine: Engine, pieces: Sequence[Piece], context: str | None = None, whole: bool = False
-) -> list[Confidence]:
-    """`whole` promises that no context has rows in two pieces."""
-    if whole or len(pieces) == 1:
-        return [Confidence(context) for _ in pieces]
-    stride = max(sum(piece.rows for piece in pieces) // _SKETCH_ROWS, 1)
-    tables, places, sketches = zip(
-        *engine.map("Counting", _count_piece, pieces, context=context, stride=stride), strict=True
-    )
-    n_ranges = engine.buckets_for(sum(table.rows for table in tables) * _BYTES_PER_COUNT)
-    boundaries = _boundaries(pl.concat(sketches), n_ranges)
-    if boundaries:
-        sent, totals = zip(
-            *engine.map("Counting", _split, tables, boundaries=boundaries), strict=True
-        )
-        inboxes, above = by_bucket(sent), np.sum(totals, axis=0).tolist()
-        engine.store.release(tables)
+def with_qvalues(
+    rows: Dataset, column: str = "qvalue", within: str | None = None, decoy_weight: int = 1
+) -> Dataset:
+    """Add the q-value as `column` and, unless it is `within` something, `pep`."""
+    contexts = [within] if within else []
+    if rows.is_whole(*contexts):
+        return rows.map(qvalues_of, column=column, within=within, decoy_weight=decoy_weight)
+    keys = [*contexts, "score"]
+    ranges = rows.map(_counted, keys=keys).by_range(_NAME, _order(within))
+    ranges = ranges.map(_ordered, contexts=contexts)
+    if ranges.is_whole():
+        ranked = ranges.map(_ranked_alone, contexts=contexts)
     else:
-        inboxes, above = [list(tables)], []
-    starts = [None, *((b.context, *counts) for b, counts in zip(boundaries, above, strict=True))]
-    replies, least, bins = zip(
-        *engine.map(
-            "Ranking",
-            _rank_range,
-            list(zip(inboxes, starts, strict=True)),
-            with_bins=context is None,
-        ),
-        strict=True,
+        ranked = _ranked_together(ranges.checkpoint(_NAME), contexts)
+    return rows.join(_NAME, ranked.map(_final, keys=keys, column=column, weight=decoy_weight), keys)
+
+
+def qvalues_of(
+    rows: pl.LazyFrame | pl.DataFrame,
+    column: str = "qvalue",
+    within: str | None = None,
+    decoy_weight: int = 1,
+) -> pl.DataFrame:
+    """As `with_qvalues`, for rows that are all in one place."""
+    table, contexts = rows.lazy().collect(engine="in-memory"), [within] if within else []
+    keys = [*contexts, "score"]
+    counts = collect(
+        _ordered(_counted(table.lazy(), keys), contexts, are_summed=True), table.height
     )
-    engine.store.release(piece for inbox in inboxes for piece in inbox)
-    ceilings = [(0, 1.0)]
-    for boundary, fdr in zip(boundaries[::-1], least[:0:-1], strict=True):
-        goes_on = ceilings[-1][0] == boundary.context
-        ceilings.append((boundary.context, min(fdr, ceilings[-1][1]) if goes_on else fdr))
-    curve = fit_peps(np.sum(bins, axis=0))
-    return [
-        Confidence(context, Answers(place, ranges, ceilings[::-1], curve))
-        for place, ranges in zip(places, by_bucket(replies), strict=True)
-    ]
+    ranked = _final(_ranked_alone(counts.lazy(), contexts), keys, column, decoy_weight)
+    return collect(table.lazy().join(ranked, keys, "left", maintain_order="left"), table.height)
 
 
-def _count(frame: pl.DataFrame, context: str | None) -> tuple[pl.DataFrame, np.ndarray]:
-    is_decoy = frame["is_decoy"].to_numpy()
-    contexts = None if context is None else frame[context].to_numpy()
-    return _add_up(contexts, frame["score"].to_numpy(), ~is_decoy, is_decoy)
+def _counted(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
+    decoys = col("is_decoy").sum().cast(pl.Int64)
+    return rows.group_by(keys).agg(targets=pl.len() - decoys, decoys=decoys)
 
 
-def _add_up(
-    contexts: np.ndarray | None, scores: np.ndarray, targets: np.ndarray, decoys: np.ndarray
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """One row per context and score, in order, and the place of each input row."""
-    if contexts is None or not len(contexts):
-        keys, parts = [0], [count_scores(scores, targets, decoys)]
-        place = parts[0].place
-    else:
-        keys, parts, done = [], list[ScoreCounts](), 0
-        place = np.empty(len(scores), np.int32)
-        for key, rows in rows_by_value(contexts):
-            counts = count_scores(scores[rows], targets[rows], decoys[rows])
-            place[rows] = counts.place + done
-            done += len(counts.scores)
-            keys.append(key)
-            parts.append(counts)
-    table = {
-        "context": np.repeat(np.array(keys, np.uint64), [len(part.scores) for part in parts]),
-        "score": np.concatenate([part.scores for part in parts]),
-        "targets": np.concatenate([part.targets for part in parts]),
-        "decoys": np.concatenate([part.decoys for part in parts]),
-    }
-    return pl.DataFrame(table), place
+def _order(within: str | None) -> pl.Expr:
+    """A number that keeps the rows of one context together, and rises as their scores fall."""
+    if within is None:
+        return -SCORE_ORDER
+    return (col(within) // 2**42).cast(pl.Int64) * 2**40 - SCORE_ORDER // 2**24
 
 
-def _rank(
-    table: pl.DataFrame, with_bins: bool, start: tuple[int, int, int] | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """q-values, ranks and PEP bins. `start` is a context, and its targets and decoys above."""
-    targets, decoys = table["targets"].to_numpy(), table["decoys"].to_numpy()
-    qvalue, first = np.empty(table.height), 0
-    for length, context in table["context"].rle().struct.unnest().iter_rows():
-        rows = slice(first, first := first + length)
-        above = start[1:] if start and start[0] == context else ()
-        qvalue[rows] = qvalues(targets[rows], decoys[rows], *above)
-    if not with_bins:
-        return qvalue, np.zeros(table.height, np.uint8), np.zeros((2, 0))
-    ranks = mid_ranks(targets + decoys, sum(start[1:]) if start else 0)
-    return qvalue, ranks, bin_counts(ranks, targets, decoys)
+def _ordered(counts: pl.LazyFrame, contexts: list[str], are_summed: bool = False) -> pl.LazyFrame:
+    keys = [*contexts, "score"]
+    return (counts if are_summed else counts.group_by(keys).sum()).sort(keys, descending=True)
 
 
-def _count_piece(
-    piece: Piece, store: Store, context: str | None, stride: int
-) -> tuple[Piece, Piece, pl.DataFrame]:
-    table, place = _count(piece.read(["score", "is_decoy", *filter(None, [context])]), context)
-    sketch = table.select("context", "score").gather_every(stride, min(stride, table.height) // 2)
-    return store.put(table), store.put(pl.DataFrame({"place": place.astype(np.uint32)})), sketch
+def _per_context(values: pl.Expr, contexts: Sequence[str]) -> pl.Expr:
+    return values.over(contexts) if contexts else values
 
 
-def _boundaries(sketch: pl.DataFrame, n_ranges: int) -> list[Boundary]:
-    if sketch.is_empty():
-        return []
-    ordered = sketch.sort("context", "score", descending=[False, True])
-    picks = ordered[np.arange(1, n_ranges) * sketch.height // n_ranges].iter_rows()
-    return [Boundary(*pick) for pick in dict.fromkeys(picks)]
+def _ranked(counts: pl.LazyFrame, contexts: Sequence[str]) -> pl.LazyFrame:
+    """From counts in order, beside the `targets_above` and `decoys_above` of earlier ranges.
+
+    The +1 makes the estimate a bound (Barber and Candès 2015).
+    """
+    targets, decoys = (
+        _per_context(col(n).cum_sum(), contexts) + col(f"{n}_above") for n in _COUNTS
+    )
+    return counts.with_columns(
+        qvalue=(decoys + 1) / targets.clip(1),
+        rank=targets + decoys - pl.sum_horizontal(_COUNTS) / 2,
+    ).with_columns(_per_context(col("qvalue").cum_min(reverse=True), contexts))
 
 
-def _split(
-    piece: Piece, store: Store, boundaries: Sequence[Boundary]
-) -> tuple[Scattered, np.ndarray]:
-    """Send counts to their ranges, and total what lies above each boundary in its context."""
-    table = piece.read()
-    contexts, rising = table["context"].to_numpy(), -table["score"].to_numpy()
-    keys = np.array([boundary.context for boundary in boundaries], np.uint64)
-    firsts, ends = (np.searchsorted(contexts, keys, side) for side in ("left", "right"))
-    cuts = [
-        first + np.searchsorted(rising[first:end], -boundary.score)
-        for first, end, boundary in zip(firsts, ends, boundaries, strict=True)
-    ]
-    totals = [np.append(0, np.cumsum(table[name].to_numpy())) for name in ("targets", "decoys")]
-    ranges = np.repeat(np.arange(len(cuts) + 1), np.diff([0, *cuts, table.height]))
-    above = np.stack([total[cuts] - total[firsts] for total in totals], axis=1)
-    return store.scatter(table, ranges, len(cuts) + 1), above
+def _ranked_alone(counts: pl.LazyFrame, contexts: Sequence[str]) -> pl.LazyFrame:
+    ranked = _ranked(counts.with_columns(targets_above=0, decoys_above=0), contexts)
+    table = ranked.collect(engine="in-memory")
+    return table.lazy() if contexts else _with_peps(table.lazy(), fit_peps(_bins(table)))
 
 
-def _rank_range(
-    item: tuple[Sequence[Piece], tuple[int, int, int] | None], store: Store, with_bins: bool
-) -> tuple[Scattered, float, np.ndarray]:
-    inbox, start = item
-    received = read_all(inbox)
-    contexts, *counts = (column.to_numpy() for column in received)
-    table, place = _add_up(None if with_bins else contexts, *counts)
-    qvalue, ranks, bins = _rank(table, with_bins, start)
-    reply = pl.DataFrame({"context": contexts, "qvalue": qvalue[place], "rank": ranks[place]})
-    least = float(qvalue[0]) if len(qvalue) else 1.0
-    return store.reply(reply, [piece.rows for piece in inbox]), least, bins
+def _ranked_together(ranges: Dataset, contexts: list[str]) -> Dataset:
+    """One row per range and context passes totals down the ranges, and the least FDR up."""
+    keys = ["range", *contexts]
+    numbered = [p.then(partial(_numbered, number=n)) for n, p in enumerate(ranges.partitions)]
+    ranges = replace(ranges, partitions=numbered)
+    totals = ranges.map(_totals, keys=keys).collect(_NAME).sort("range")
+    above = totals.select(
+        *keys,
+        *(_per_context(col(n).cum_sum() - col(n), contexts).alias(f"{n}_above") for n in _COUNTS),
+    )
+    ranked = ranges.map(_beside, table=above, keys=keys).map(_ranked, contexts=contexts)
+    ranked = ranked.checkpoint(_NAME)
+    least = ranked.map(_least, keys=keys).collect(_NAME).sort("range")
+    below = least.with_columns(_per_context(col("least").cum_min(reverse=True).shift(-1), contexts))
+    capped = ranked.map(_beside, table=below, keys=keys).map(_capped)
+    if contexts:
+        return capped
+    bins = ranked.map(_bin_table).collect(_NAME).group_by("bin").sum().sort("bin")
+    return capped.map(_with_peps, curve=fit_peps(bins.select(_COUNTS).to_numpy().T))
 
 
-def _capped(answer: pl.DataFrame, ceiling: tuple[int, float]) -> np.ndarray:
-    context, least_fdr = ceiling
-    caps = np.where(answer["context"].to_numpy() == np.uint64(context), least_fdr, 1.0)
-    return np.minimum(answer["qvalue"].to_numpy(), caps)
+def _numbered(counts: pl.LazyFrame, number: int) -> pl.LazyFrame:
+    return counts.with_columns(range=number)
+
+
+def _totals(counts: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
+    return counts.group_by(keys).agg(col(_COUNTS).sum())
+
+
+def _least(ranked: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
+    return ranked.group_by(keys).agg(least=col("qvalue").min())
+
+
+def _beside(counts: pl.LazyFrame, table: pl.DataFrame, keys: Sequence[str]) -> pl.LazyFrame:
+    return counts.join(table.lazy(), list(keys), "left", maintain_order="left")
+
+
+def _capped(ranked: pl.LazyFrame) -> pl.LazyFrame:
+    return ranked.with_columns(pl.min_horizontal("qvalue", "least"))
+
+
+def _bins(ranked: pl.DataFrame) -> np.ndarray:
+    return bin_counts(*(ranked[name].to_numpy() for name in ("rank", *_COUNTS)))
+
+
+def _bin_table(ranked: pl.LazyFrame) -> pl.DataFrame:
+    bins = pl.DataFrame(_bins(ranked.collect()), _COUNTS, orient="col").with_row_index("bin")
+    return bins.filter(pl.sum_horizontal(_COUNTS) > 0)
+
+
+def _with_peps(ranked: pl.LazyFrame, curve: PepCurve) -> pl.LazyFrame:
+    table = ranked.collect(engine="in-memory")
+    return table.with_columns(pep=curve.at(table["rank"].to_numpy())).lazy()
+
+
+def _final(ranked: pl.LazyFrame, keys: Sequence[str], column: str, weight: int) -> pl.LazyFrame:
+    """A decoy stands for `weight` wrong targets."""
+    rates = (col("qvalue", "^pep$") * weight).clip(upper_bound=1)
+    return ranked.select(*keys, rates).rename({"qvalue": column})

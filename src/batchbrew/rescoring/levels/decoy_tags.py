@@ -48,13 +48,13 @@ def _sample(lists: pl.Series) -> list[list[str]]:
     return lists.gather_every(len(lists) // _SAMPLE_LISTS + 1).str.split(LIST_SEPARATOR).to_list()
 
 
-def with_decoy_proteins(rows: pl.DataFrame, is_decoy: str) -> pl.Series:
-    """The proteins, with one of its own for each decoy peptide that has none, as in MaxQuant.
+def with_decoy_proteins(is_decoy: str) -> pl.Expr:
+    """The proteins, with one of its own for each decoy peptide that has none.
 
     Without them nothing would stand for the wrong target proteins.
     """
-    unlisted = (rows[is_decoy] & (rows["proteins"] == "")).arg_true()
-    return rows["proteins"].clone().scatter(unlisted, "decoy:" + rows["peptide"].gather(unlisted))
+    is_unlisted = pl.col(is_decoy) & (pl.col("proteins") == "")
+    return pl.when(is_unlisted).then("decoy:" + pl.col("peptide")).otherwise("proteins")
 
 
 def untagged(accessions: pl.Series, pattern: str | None) -> pl.Series:

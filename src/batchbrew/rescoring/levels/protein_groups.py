@@ -9,13 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.levels.competition import best_matches
-from batchbrew.rescoring.levels.confidence import Confidence
+from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
-from batchbrew.rescoring.levels.level import list_keys
 from batchbrew.rescoring.levels.protein_graph import Graph
 from batchbrew.rescoring.settings import REPORTED_FDR
-from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.segments import segment_starts
 
 _COUNTS = ("n_psms", "n_peptides")
@@ -35,14 +32,6 @@ class Picked:
     """-1 for a list that is shared between groups."""
     table: pl.DataFrame
     """The groups that won their competition, best first."""
-
-
-def by_list(rows: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
-    """Peptides, or earlier reductions, as one row per list. Also the place of each input row."""
-    lists = Grouping.of(list_keys(rows))
-    best = rows["proteins", "only_decoys", "score", "tie"][best_matches(rows, lists.numbers)]
-    counts = {name: lists.totals(rows[name].to_numpy()) for name in _COUNTS}
-    return best.with_columns(**counts), lists.numbers
 
 
 def infer_groups(given: pl.DataFrame, decoy_pattern: str | None) -> Groups:
@@ -134,4 +123,4 @@ def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray, scores: np.ndar
             "score": scores[kept],
         }
     )
-    return Picked(group_of_list, table.with_columns(**Confidence().columns(table)))
+    return Picked(group_of_list, qvalues_of(table))

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.levels.competition import best_matches, compete
-from batchbrew.rescoring.levels.confidence import Confidence
+from batchbrew.rescoring.levels.competition import best_of, compete
+from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.pep_checks import pep_checks
 from batchbrew.rescoring.summary.tally import THRESHOLDS, Tally
 from batchbrew.rescoring.training.model import Model
-from batchbrew.stats.grouping import Grouping
 
 SAMPLED_PSMS = 30_000
 _MOST_RUNS = 200
@@ -25,9 +24,8 @@ def accepted_by(sample: pl.DataFrame, scores: np.ndarray) -> dict[str, list[int]
     accepted = {}
     for level, key in {"psms": None, "peptidoforms": names[0], "peptides": names[1]}.items():
         if key:
-            rows = rows[best_matches(rows, Grouping.of(rows[key].to_numpy()).numbers)]
-        ranked = rows.with_columns(**Confidence().columns(rows))
-        accepted[level] = Tally.of(ranked).accepted.tolist()
+            rows = best_of(rows, [key])
+        accepted[level] = Tally.of(qvalues_of(rows)).accepted.tolist()
     return accepted
 
 

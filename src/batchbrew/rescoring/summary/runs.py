@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
+from batchbrew.engine.store import collect
 from batchbrew.errors import listing
 from batchbrew.rescoring.settings import REPORTED_FDR
-from batchbrew.stats.segments import segment_starts
 
 _WEAK_SHARE = 0.25
 # A run that lacks decoys lowers the cohort's highest PEP. From here up, 41% or more are decoys.
@@ -24,28 +23,19 @@ class RunCounts:
 
     @classmethod
     def of(cls, psms: pl.DataFrame) -> "RunCounts":
-        keys, is_decoy = psms["run_key"].to_numpy(), psms["is_decoy"].to_numpy()
-        passes, passes_in_run = (
-            psms[q].to_numpy() <= REPORTED_FDR for q in ("qvalue", "run_qvalue")
-        )
-        is_null = psms["pep"].to_numpy() > _NULL_PEP
+        is_decoy, is_null = pl.col("is_decoy"), pl.col("pep") > _NULL_PEP
+        passes, passes_in_run = (pl.col(q) <= REPORTED_FDR for q in ("qvalue", "run_qvalue"))
         flags = {
-            "n_psms": np.ones(len(keys), bool),
             "psms": passes & ~is_decoy,
             "run_psms": passes_in_run & ~is_decoy,
             "accepted_decoys": passes & is_decoy,
             "n_null": is_null,
             "null_decoys": is_null & is_decoy,
         }
-        starts = segment_starts(keys)
-        counts = {
-            name: np.add.reduceat(flag, starts, dtype=np.uint32) for name, flag in flags.items()
-        }
-        per_run = pl.DataFrame({"run_key": keys[starts], **counts}).group_by("run_key").sum()
-        decoys = (
-            psms[["peptide_key"]].filter(flags["accepted_decoys"]).group_by("peptide_key").len()
-        )
-        return cls(per_run, decoys)
+        counted = psms.lazy().select("run_key", **flags).group_by("run_key")
+        per_run = collect(counted.agg(pl.all().sum(), n_psms=pl.len()), psms.height)
+        decoys = psms.lazy().filter(passes & is_decoy).group_by("peptide_key").len()
+        return cls(per_run, decoys.collect(engine="in-memory"))
 
     @classmethod
     def merged(cls, parts: Sequence["RunCounts"], peptides: Sequence[pl.DataFrame]) -> "RunCounts":

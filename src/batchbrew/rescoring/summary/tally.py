@@ -1,6 +1,8 @@
 """Small counts that describe a result table, and merge by addition."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -37,14 +39,11 @@ class Tally:
             float(np.maximum(qvalues, ~is_target).min(initial=1)),
         )
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.n_targets + other.n_targets,
-            self.n_decoys + other.n_decoys,
-            self.accepted + other.accepted,
-            self.entrapped + other.entrapped,
-            min(self.least_qvalue, other.least_qvalue),
-        )
+    @classmethod
+    def merged(cls, parts: Sequence["Tally"]) -> "Tally":
+        counts = ("n_targets", "n_decoys", "accepted", "entrapped")
+        totals: Any = {name: sum(getattr(part, name) for part in parts) for name in counts}
+        return cls(**totals, least_qvalue=min(part.least_qvalue for part in parts))
 
     def at(self, fdr: float = REPORTED_FDR) -> int:
         return int(self.accepted[round(fdr * 1000) - 1])

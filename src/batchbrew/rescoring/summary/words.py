@@ -1,13 +1,6 @@
-"""How notes and the report speak of the levels."""
+"""How notes and the report list things."""
 
 from collections.abc import Iterable
-
-LEVEL_NAMES = {
-    "psms": "PSMs",
-    "peptidoforms": "peptidoforms",
-    "peptides": "peptides",
-    "proteins": "protein groups",
-}
 
 
 def in_words(items: Iterable[str], conjunction: str = "and") -> str:

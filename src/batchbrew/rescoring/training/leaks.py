@@ -10,9 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.rescoring.levels.competition import best_matches, compete
+from batchbrew.rescoring.levels.competition import best_of, compete
 from batchbrew.rescoring.training.folds import standardise
-from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.linear import fit_lda
 from batchbrew.stats.quantiles import auc, auc_error
 
@@ -36,10 +35,7 @@ class Ranking:
     def of(cls, matches: pl.DataFrame, scores: np.ndarray) -> "Ranking":
         names = ("peptide_key", "tie", "is_decoy", "^spectrum$")
         winners = compete(matches.select(pl.col(*names), score=scores).with_row_index("row"))
-        best = winners[
-            best_matches(winners, Grouping.of(winners["peptide_key"].to_numpy()).numbers)
-        ]
-        best = best.sort("score", "tie")
+        best = best_of(winners, ["peptide_key"]).sort("score", "tie")
         return cls(*(best[name].to_numpy() for name in ("row", "is_decoy")))
 
     def decoy_excess(self, share: float = 0.5) -> float:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.engine.store import Piece
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms import is_feature, split_features
 from batchbrew.rescoring.features.counters import counters
@@ -60,17 +59,13 @@ class Trainer:
     preparation: Preparation | None = None
     """A saved model's, in place of one that is fitted to the sample."""
 
-    def draw(self, pieces: Sequence[Piece], shares: float | pl.DataFrame) -> pl.DataFrame:
+    def draw(self, matches: pl.LazyFrame, shares: float | pl.DataFrame) -> pl.DataFrame:
         """`shares` is the chance of a spectrum to be drawn: one for all, or a `share` by run."""
-        tables = []
-        for piece in pieces:
-            table = piece.scan().drop(_NOT_FOR_TRAINING, strict=False).collect()
-            chances: Any = shares
-            if isinstance(shares, pl.DataFrame):
-                chances = table["run_key"].replace_strict(*shares["run_key", "share"]).to_numpy()
-            draws = uniform(table["scan_key"].to_numpy(), self.seed, "sample")
-            tables.append(table.filter(draws < chances))
-        return pl.concat(tables, how="diagonal_relaxed")
+        table = matches.drop(_NOT_FOR_TRAINING, strict=False).collect(engine="in-memory")
+        chances: Any = shares
+        if isinstance(shares, pl.DataFrame):
+            chances = table["run_key"].replace_strict(*shares["run_key", "share"]).to_numpy()
+        return table.filter(uniform(table["scan_key"].to_numpy(), self.seed, "sample") < chances)
 
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
         """Rows with prepared features, targets first and otherwise in hash order."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.store import Piece, Store, read_all
+from batchbrew.engine.store import Partition, Piece, Store
 from batchbrew.errors import listing, require
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.settings import Settings, Training
@@ -53,25 +53,25 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         data.features, default if is_usable else None, settings.training, settings.seed, estimator
     )
     counted_rows = data.totals["n_rows"] * data.guessed_features
-    lesson = _draw_sample(engine, data, replace(trainer, counted_rows=counted_rows))
+    lesson = _draw_sample(data, replace(trainer, counted_rows=counted_rows))
     leaks, notes = list[str](), []
     if counters := lesson.start.counters:
         names = listing(trainer.features[place] for place in counters)
         notes.append(f"No features, as they number the rows or the scans: {names}.")
-        lesson = _draw_sample(engine, data, trainer := trainer.without(counters))
+        lesson = _draw_sample(data, trainer := trainer.without(counters))
     while True:
         fit = _fit(engine, data, lesson, settings)
         leaks += [trainer.features[place] for place in fit.findings.leaking]
         if not fit.findings.leaking or settings.keep_leaks:
             notes += fit.findings.notes + _leak_notes(leaks, settings.keep_leaks) + fit.notes
             return replace(fit, notes=notes, leaks=leaks)
-        lesson = _draw_sample(engine, data, trainer := trainer.without(fit.findings.leaking))
+        lesson = _draw_sample(data, trainer := trainer.without(fit.findings.leaking))
 
 
 def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> Trained:
     """A saved model cannot drop a feature, but new runs may leak through one."""
     trainer = Trainer(model.features, None, Training(), model.seed, preparation=model.preparation)
-    sample = _draw_sample(engine, data, trainer, grows=False).sample
+    sample = _draw_sample(data, trainer, grows=False).sample
     findings = examine(engine, data, model, sample, trainer)
     leaks = [model.features[place] for place in findings.leaking]
     require(
@@ -106,7 +106,7 @@ def _fit(engine: Engine, data: Input, lesson: Lesson, settings: Settings) -> Tra
     if training.per_run:
         # Scores of different models can be pooled only if each has an FDR cut to scale by.
         sharing = replace(trainer, preparation=model.preparation, counted_rows=0)
-        runs = train_runs(engine, data, sharing) if have_cuts(trained, training.train_fdr) else {}
+        runs = train_runs(data, sharing) if have_cuts(trained, training.train_fdr) else {}
         model = replace(model, runs=runs)
         if n_joint := data.runs.height - len(runs):
             notes.append(
@@ -173,28 +173,22 @@ def _boosted(
     return replace(linear, folds=tuple(b.fold for b in boosted), n_repeats=len(boosted) // size)
 
 
-def _draw_sample(engine: Engine, data: Input, trainer: Trainer, grows: bool = True) -> Lesson:
+def _draw_sample(data: Input, trainer: Trainer, grows: bool = True) -> Lesson:
     """Grow the sample until it has enough positives. Its size depends on the data alone."""
     wanted = max(_FEWEST_POSITIVES, _POSITIVES_PER_FEATURE * len(trainer.features))
     most = min(data.n_rows, _MOST_SAMPLE_CELLS // (len(data.features) + 10))
     rows = float(_FIRST_SAMPLE_ROWS)
-    pieces = data.partitions.pieces
     while True:
         rows = most if 1.5 * rows > most else rows
-        drawn = engine.map("Sampling", _draw, pieces, share=rows / data.n_rows, trainer=trainer)
-        ((sample, start),) = engine.map("Sampling", _prepare, [drawn], trainer=trainer)
-        engine.store.release(drawn)
+        drawn = data.matches.map(trainer.draw, shares=rows / data.n_rows).gathered("Sampling")
+        ((sample, start),) = drawn.each("Sampling", _prepare, trainer=trainer)
         if not grows or rows == most or start.n_positives >= wanted:
             return Lesson(trainer, sample, start)
         rows *= 1.3 * wanted / max(start.n_positives, 1)
 
 
-def _draw(pieces: Sequence[Piece], store: Store, share: float, trainer: Trainer) -> Piece:
-    return store.put(trainer.draw(pieces, share))
-
-
-def _prepare(pieces: Sequence[Piece], store: Store, trainer: Trainer) -> tuple[Piece, Start]:
-    sample, start = trainer.prepare(read_all(pieces))
+def _prepare(drawn: Partition, store: Store, trainer: Trainer) -> tuple[Piece, Start]:
+    sample, start = trainer.prepare(drawn.read())
     return store.put(sample), start
 
 

@@ -1,0 +1,84 @@
+"""From the winning matches to every table with its q-values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batchbrew.engine.dataset import Dataset
+from batchbrew.formats.sources import Source
+from batchbrew.rescoring.levels import LEVELS
+from batchbrew.rescoring.levels.confidence import with_qvalues
+from batchbrew.rescoring.levels.level import Level, roll_up
+from batchbrew.rescoring.levels.pairing import without_losing_partners
+from batchbrew.rescoring.levels.proteins import infer_proteins
+from batchbrew.rescoring.settings import REPORTED_FDR, Settings
+
+_RUN_PEPTIDES = Level("run_peptides", "peptides", ("peptide_key", "run_key"), ("peptide",))
+
+
+@dataclass
+class Tables:
+    by_name: dict[str, Dataset]
+    decoy_pattern: str | None = None
+    paired_share: float | None = None
+
+
+def rank_levels(
+    winners: Dataset,
+    n_runs: int,
+    infers_proteins: bool,
+    settings: Settings,
+    pairs: Sequence[Source],
+) -> Tables:
+    def with_confidence(rows: Dataset) -> Dataset:
+        rows = with_qvalues(rows, decoy_weight=settings.decoy_weight)
+        if "group_key" in winners.columns:
+            rows = with_qvalues(rows, "group_qvalue", "group_key", settings.decoy_weight)
+        return rows
+
+    levels = [level for level in LEVELS if set(level.key) <= winners.columns]
+    rolled = {level.name: roll_up(winners, level) for level in levels}
+    peptides, tables = rolled["peptides"], Tables({})
+    if infers_proteins:
+        proteins = infer_proteins(peptides, settings)
+        rolled["peptides"], tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
+        tables.by_name["proteins"] = proteins.groups
+    if settings.peptide_fdr == "paired":
+        rolled["peptides"] = without_losing_partners(rolled["peptides"], pairs)
+        tables.paired_share = 2 * (peptides.rows - rolled["peptides"].rows) / peptides.rows
+
+    psms = with_confidence(winners)
+    for level in levels:
+        rows = with_confidence(rolled.pop(level.name))
+        if level.inherited:
+            rows = rows.checkpoint("Ranking")
+            psms = psms.join("Ranking", _inheritance(rows, level), level.key)
+        tables.by_name[level.name] = rows
+    if n_runs > 1:
+        psms = with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight)
+    # One run's peptides are the cohort's, which spares a rollup.
+    in_runs = roll_up(winners, _RUN_PEPTIDES) if n_runs > 1 else peptides
+    in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
+    in_runs = in_runs.map(_passing, column="run_qvalue").join(
+        "Ranking", tables.by_name["peptides"].select("peptide_key", "qvalue"), ["peptide_key"]
+    )
+    tables.by_name["psms"] = psms.map(_completed, n_runs=n_runs)
+    tables.by_name["run_peptides"] = in_runs.map(_passing, column="qvalue")
+    return tables
+
+
+def _inheritance(rows: Dataset, level: Level) -> Dataset:
+    """Its own q-value, and what it has inherited itself."""
+    assert level.inherited
+    passed_on = pl.selectors.by_name("protein_qvalue", require_all=False)
+    return rows.select(*level.key, pl.col("qvalue").alias(level.inherited), passed_on)
+
+
+def _passing(rows: pl.LazyFrame, column: str) -> pl.LazyFrame:
+    return rows.filter(~pl.col("is_decoy"), pl.col(column) <= REPORTED_FDR)
+
+
+def _completed(psms: pl.LazyFrame, n_runs: int) -> pl.LazyFrame:
+    psms = psms.with_columns(pl.col("peptide_qvalue").fill_null(1))  # it lost to its partner
+    return psms if n_runs > 1 else psms.with_columns(run_qvalue="qvalue")

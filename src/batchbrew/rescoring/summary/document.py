@@ -1,0 +1,68 @@
+"""The summary of a rescoring job."""
+
+from dataclasses import asdict
+from typing import Any
+
+import polars as pl
+
+from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.levels.tables import Tables
+from batchbrew.rescoring.request import Request
+from batchbrew.rescoring.settings import REPORTED_FDR
+from batchbrew.rescoring.summary.charts import chart_data
+from batchbrew.rescoring.summary.entrapment import entrapment_summary
+from batchbrew.rescoring.summary.notes import input_notes, why_nothing_passed
+from batchbrew.rescoring.summary.runs import run_notes
+from batchbrew.rescoring.training.leaks import surplus_notes
+from batchbrew.rescoring.training.stages import Trained
+from batchbrew.rescoring.writing import Written
+
+
+def summarise(
+    request: Request,
+    data: Input,
+    trained: Trained | None,
+    tables: Tables,
+    written: Written,
+    runs: pl.DataFrame,
+) -> dict[str, Any]:
+    settings, model = request.settings, trained.model if trained else None
+    tallies, psms = written.tallies, written.tallies["psms"]
+    notes = [
+        *input_notes(data, settings),
+        *(trained.notes if trained else ()),
+        *surplus_notes(written.psm_sample, settings.lower_is_better),
+        *run_notes(runs, written.counts),
+        *why_nothing_passed(tallies, settings),
+    ]
+    charts = chart_data(tallies, written.psm_sample, runs, model, settings)
+    return {
+        "job": "rescore" if model else "evaluate",
+        "n_runs": data.runs.height,
+        **data.totals,
+        "n_matches": int(data.runs["n_matches"].sum()),
+        "n_decoys": int(data.runs["n_decoys"].sum()),
+        "fdr": REPORTED_FDR,
+        "discoveries": {level: tally.at() for level, tally in tallies.items()},
+        "notes": notes,
+        "pi0": settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
+        "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],
+        "features": list(model.features) if model else [],
+        "transforms": model.preparation.described() if model else {},
+        "model": model and model.kind,
+        "entrapment": settings.entrapment
+        and entrapment_summary(tallies, settings.entrapment_ratio),
+        "paired_share": tables.paired_share,
+        "pairs": [str(source.path) for source in request.pairs],
+        "used_columns": dict(data.layout.roles),
+        "unused_columns": data.layout.unused_beside(model.features if model else ()),
+        "filled_cells": data.filled_cells,
+        "empty_runs": data.empty_sources,
+        "decoy_pattern": tables.decoy_pattern or settings.decoy_pattern,
+        "settings": asdict(settings),
+        "columns": asdict(request.columns),
+        "inputs": data.inputs,
+        "leaks": trained.leaks if trained else [],
+        "leaks_checked": bool(trained and trained.findings.is_complete),
+        "charts": charts | {"gain": trained and trained.findings.gain},
+    }

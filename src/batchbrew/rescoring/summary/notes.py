@@ -1,0 +1,54 @@
+"""Notes on the input, and on levels at which nothing passes."""
+
+from collections.abc import Mapping
+
+from batchbrew.errors import listing
+from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.levels import LEVEL_NAMES
+from batchbrew.rescoring.settings import REPORTED_FDR, Settings
+from batchbrew.rescoring.summary.tally import Tally
+from batchbrew.rescoring.summary.words import in_words
+
+
+def input_notes(data: Input, settings: Settings) -> list[str]:
+    notes = list(data.notes)
+    if data.empty_sources:
+        notes.append(f"Skipped, because they hold no matches: {listing(data.empty_sources)}.")
+    if data.filled_cells:
+        notes.append(
+            f"{sum(data.filled_cells.values()):,} empty or infinite feature cells were filled, "
+            f"without regard to the label, in {listing(data.filled_cells)}."
+        )
+    if data.looks_filtered:
+        notes.append(
+            f"Only {data.decoy_share:.1%} of the matches are decoys, so the input looks filtered "
+            "to a low FDR already. Subtle leaks cannot be seen; give the unfiltered search if you "
+            "can."
+        )
+    if settings.decoy_pattern and "proteins" not in data.roles:
+        notes.append("decoy_pattern has no effect, since there is no protein column.")
+    return notes
+
+
+def why_nothing_passed(tallies: Mapping[str, Tally], settings: Settings) -> list[str]:
+    """Empty levels that have the same reason share a note."""
+    fewest = round(settings.decoy_weight / REPORTED_FDR)
+    by_reason: dict[bool, dict[str, Tally]] = {}
+    for level, name in LEVEL_NAMES.items():
+        if (tally := tallies.get(level)) and not tally.at():
+            by_reason.setdefault(tally.n_targets < fewest, {})[name] = tally
+    notes = []
+    for are_few, empty in by_reason.items():
+        if are_few:
+            counts = in_words(str(tally.n_targets) for tally in empty.values())
+            reason = f"that takes at least {fewest} targets, and there are {counts}"
+        else:
+            reason = f"the score does not put {fewest} targets above each decoy at any cut"
+        failed = (
+            f"Nothing passed {REPORTED_FDR:.0%} FDR among {in_words(empty)}"
+            if LEVEL_NAMES["psms"] in empty
+            else f"No {in_words(empty, 'or')} passed {REPORTED_FDR:.0%} FDR"
+        )
+        least = min(tally.least_qvalue for tally in empty.values())
+        notes.append(f"{failed}: {reason}. The best q-value is {least:.3g}.")
+    return notes

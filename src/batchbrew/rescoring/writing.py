@@ -1,0 +1,94 @@
+"""The stages that write the tables, and count what the summary needs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import Partition, Store, TablePart
+from batchbrew.formats.proteins import as_lists
+from batchbrew.formats.psms import IDENTIFIERS
+from batchbrew.rescoring.levels import LEVELS
+from batchbrew.rescoring.settings import Settings
+from batchbrew.rescoring.summary.charts import SAMPLED_PSMS
+from batchbrew.rescoring.summary.runs import RunCounts
+from batchbrew.rescoring.summary.tally import Tally
+
+_STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
+_INHERITED = tuple(level.inherited for level in LEVELS if level.inherited)
+_SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
+_RUN_PEPTIDES = ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")
+
+
+@dataclass
+class Written:
+    parts: dict[str, list[TablePart]]
+    tallies: dict[str, Tally]
+    counts: RunCounts
+    psm_sample: pl.DataFrame
+
+
+def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Settings) -> Written:
+    shared = {"runs": runs["run_key", "run"], "settings": settings}
+    share = SAMPLED_PSMS / max(tables["psms"].rows, 1)
+    written = tables["psms"].each("Writing psms", _write_psms, sampled_share=share, **shared)
+    psms, psm_tallies, counts, samples = zip(*written, strict=True)
+    parts, tallies = {"psms": list(psms)}, {"psms": Tally.merged(psm_tallies)}
+    for level in (level for level in LEVELS if level.name in tables):
+        columns = (*level.shown, "group", *_STATISTICS, "protein_qvalue", "n_psms", "n_peptides")
+        own = tables[level.name].each(f"Writing {level.name}", _write, columns=columns, **shared)
+        parts[level.name] = [part for part, _ in own]
+        tallies[level.name] = Tally.merged([tally for _, tally in own])
+    in_runs = tables["run_peptides"].each("Writing run peptides", _write_run_peptides, **shared)
+    parts["run_peptides"] = [part for part, _ in in_runs]
+    merged = RunCounts.merged(counts, [peptides for _, peptides in in_runs])
+    return Written(parts, tallies, merged, pl.concat(samples))
+
+
+def _write(
+    partition: Partition,
+    store: Store,
+    columns: Sequence[str],
+    runs: pl.DataFrame,
+    settings: Settings,
+) -> tuple[TablePart, Tally]:
+    rows = partition.read()
+    return _emit(store, rows, columns, runs, settings), Tally.of(rows)
+
+
+def _write_psms(
+    partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings, sampled_share: float
+) -> tuple[TablePart, Tally, RunCounts, pl.DataFrame]:
+    psms = partition.read()
+    # A frame's identifiers come from the caller's own columns, by `row`.
+    identifiers = () if "row" in psms and store.table_format is None else IDENTIFIERS
+    columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED)
+    is_sampled = psms["tie"].to_numpy() < sampled_share * 2.0**32
+    sample = _as_given(
+        psms[[name for name in _SAMPLED if name in psms]].filter(is_sampled), settings
+    )
+    return _emit(store, psms, columns, runs, settings), Tally.of(psms), RunCounts.of(psms), sample
+
+
+def _write_run_peptides(
+    partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings
+) -> tuple[TablePart, pl.DataFrame]:
+    rows = partition.read()
+    counts = rows.group_by("run_key").agg(peptides=pl.len())
+    return _emit(store, rows, _RUN_PEPTIDES, runs, settings), counts
+
+
+def _as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    return table.with_columns(-pl.col("score")) if settings.lower_is_better else table
+
+
+def _emit(
+    store: Store, rows: pl.DataFrame, columns: Sequence[str], runs: pl.DataFrame, settings: Settings
+) -> TablePart:
+    if "run" in columns:
+        rows = rows.with_columns(run=rows["run_key"].replace_strict(*runs, return_dtype=pl.String))
+    table = rows[[name for name in dict.fromkeys(columns) if name in rows]].rechunk()
+    if "proteins" in table:
+        table = table.with_columns(as_lists(table["proteins"]))
+    return store.emit(_as_given(table, settings))
