@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import batchbrew as bb
+from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.pep_checks import pep_checks
 from batchbrew.simulate import Cohort
@@ -20,7 +21,7 @@ def ranking(true_peps, random):
 
 def fitted(is_decoy):
     table = pl.DataFrame({"score": -np.arange(len(is_decoy), dtype=float), "is_decoy": is_decoy})
-    return table.with_columns(**Confidence().columns(table))
+    return qvalues_of(table)
 
 
 def climb(n_rows, width):
