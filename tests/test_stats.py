@@ -8,11 +8,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.isotonic import isotonic_regression
 from sklearn.svm import LinearSVC
 
+from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.stats.grouping import Grouping, best_first, best_rows, count_below, sorting_order
 from batchbrew.stats.hashing import hash_letters, hash_repetitive_text, hash_text, uniform
 from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.peps import rising_shares
-from batchbrew.stats.qvalues import count_scores, fdr_cut, qvalues
+from batchbrew.stats.qvalues import fdr_cut
 
 scored_rows = st.lists(
     st.tuples(
@@ -27,10 +28,8 @@ scored_rows = st.lists(
 @given(scored_rows)
 def test_qvalues_match_the_definition(rows):
     scores, is_decoy = map(np.array, zip(*rows, strict=True))
-    counts = count_scores(scores, ~is_decoy, is_decoy)
-    assert qvalues(counts.targets, counts.decoys)[counts.place].tolist() == naive_qvalues(
-        scores, is_decoy
-    )
+    table = qvalues_of(pl.DataFrame({"score": scores.astype(float), "is_decoy": is_decoy}))
+    assert table["qvalue"].to_list() == naive_qvalues(scores, is_decoy)
 
 
 @given(scored_rows, st.sampled_from([0.05, 0.1, 0.25, 0.5]))

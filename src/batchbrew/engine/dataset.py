@@ -10,12 +10,13 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.exchange import BucketOf, exchange
-from batchbrew.engine.store import Lease, Partition, Piece, Step, Store, bucket_of
+from batchbrew.engine.store import Lease, Partition, Piece, Step, Store, bucket_of, collect
 from batchbrew.engine.tasks import busy_buckets
 from batchbrew.stats.hashing import hash_text
 
 R = TypeVar("R")
 _SKETCH_ROWS = 20_000
+_FEW_KEYS = 4
 _ORIGIN = "__origin"
 
 
@@ -201,5 +202,9 @@ def _origin(rows: pl.DataFrame) -> np.ndarray:
     return rows[_ORIGIN].to_numpy()
 
 
-def _joined(rows: pl.LazyFrame, table: Partition, on: Sequence[str]) -> pl.LazyFrame:
-    return rows.join(table.scan(), list(on), "left", maintain_order="left")
+def _joined(rows: pl.LazyFrame, table: Partition, on: Sequence[str]) -> pl.DataFrame:
+    own, other = rows.collect(engine="in-memory"), table.read()
+    if _FEW_KEYS * own.height < other.height:  # hashing a whole broadcast table would cost most
+        other = other.filter(other[on[-1]].is_in(own[on[-1]].implode()))
+    keys = own.lazy().select(on).join(other.lazy(), list(on), "left", maintain_order="left")
+    return own.hstack(collect(keys.drop(on), own.height).get_columns())

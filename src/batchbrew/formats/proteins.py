@@ -81,7 +81,7 @@ def as_lists(proteins: pl.Series) -> pl.Series:
 def tagged(lists: pl.Series, tag: str) -> tuple[np.ndarray, np.ndarray]:
     """Whether any, and whether every, protein of each list has the tag. An empty one has none."""
     some = _has_tag(lists, tag) & (lists != "").to_numpy()
-    every, several = some.copy(), lists.str.contains(LIST_SEPARATOR, literal=True).arg_true()
+    every, several = some.copy(), np.flatnonzero(lists.str.contains(LIST_SEPARATOR, literal=True))
     if len(several):
         names = lists.gather(several).str.split(LIST_SEPARATOR)
         lengths, flags = names.list.len().to_numpy(), _has_tag(names.explode(), tag)

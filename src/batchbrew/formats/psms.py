@@ -57,6 +57,7 @@ class Canonical:
     matches: pl.DataFrame
     signs: pl.DataFrame
     """For each row, its source, its run as given, and flags to count by these."""
+    is_one_source: bool
     numbers: Counter[str]
     texts: Counter[str]
     """How many cells of each possible feature hold a number, and how many hold text."""
@@ -135,7 +136,13 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         "n_unlisted": labelled.is_decoy & (proteins == "").to_numpy(),
         "n_peptide_masses": is_peptide_mass,
     }
-    return Canonical(pl.DataFrame(columns | features), pl.DataFrame(signs), numbers, texts)
+    return Canonical(
+        pl.DataFrame(columns | features),
+        pl.DataFrame(signs),
+        len(batch.origins) == 1,
+        numbers,
+        texts,
+    )
 
 
 def _is_from(batch: Batch, sources: Collection[str]) -> np.ndarray:
@@ -245,7 +252,8 @@ def _narrowed(values: pl.Series) -> pl.Series:
     The other numbers are rounded all the same, so that none depends on the rows beside it.
     """
     narrow = values.cast(pl.Float32)
-    is_extreme = (narrow == 0) | narrow.is_infinite()
-    if not is_extreme.any() or not (is_extreme & (narrow != values)).any():
+    rounded = narrow.to_numpy()
+    is_extreme = (rounded == 0) | np.isinf(rounded)
+    if not is_extreme.any() or not (is_extreme & (rounded != values.to_numpy())).any():
         return narrow
-    return values.zip_with(is_extreme, narrow.cast(pl.Float64))
+    return values.zip_with(pl.Series(is_extreme), narrow.cast(pl.Float64))

@@ -88,7 +88,7 @@ def _count(canonical: Canonical) -> pl.DataFrame:
     rows = canonical.signs.hstack(canonical.matches["run_key", "run"])
     names = ("source", "given_run", "run", "run_key")
     totals = pl.col("^n_.*$").sum().cast(pl.Int64), pl.len().cast(pl.Int64).alias("n_matches")
-    if all((rows[name] == rows[name][0]).all() for name in names[:2]):
+    if canonical.is_one_source and rows["run_key"].min() == rows["run_key"].max():
         counts = rows.select(pl.col(names).first(), *totals)
     else:
         counts = rows.group_by(names).agg(totals)

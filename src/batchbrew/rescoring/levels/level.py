@@ -42,10 +42,10 @@ class Level:
 
 def roll_up(matches: Dataset, level: Level) -> Dataset:
     """First within each partition, which leaves few rows to exchange, and then across them."""
-    name, own = f"Merging {level.name}", matches.map(_started, level=level).map(_best, level=level)
+    name, rows = f"Merging {level.name}", matches.map(_started, level=level)
     if not matches.is_whole(*level.key):
-        own = own.by_key(name, *level.key).map(_best, level=level)
-    return own.checkpoint(name)
+        rows = rows.map(_best, level=level).by_key(name, *level.key)
+    return rows.map(_best, level=level).checkpoint(name)
 
 
 def _started(matches: pl.LazyFrame, level: Level) -> pl.LazyFrame:

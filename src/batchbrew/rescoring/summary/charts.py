@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from batchbrew.rescoring.levels.competition import best_of, compete
-from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.pep_checks import pep_checks
 from batchbrew.rescoring.summary.tally import THRESHOLDS, Tally
 from batchbrew.rescoring.training.model import Model
+from batchbrew.stats.qvalues import accepted_at
 
 SAMPLED_PSMS = 30_000
 _MOST_RUNS = 200
@@ -25,7 +25,9 @@ def accepted_by(sample: pl.DataFrame, scores: np.ndarray) -> dict[str, list[int]
     for level, key in {"psms": None, "peptidoforms": names[0], "peptides": names[1]}.items():
         if key:
             rows = best_of(rows, [key])
-        accepted[level] = Tally.of(qvalues_of(rows)).accepted.tolist()
+        scores, is_decoy = rows["score"].to_numpy(), rows["is_decoy"].to_numpy()
+        targets, decoys = np.sort(scores[~is_decoy]), np.sort(scores[is_decoy])
+        accepted[level] = accepted_at(targets, decoys, THRESHOLDS).tolist()
     return accepted
 
 
