@@ -14,8 +14,8 @@ import polars as pl
 from harness import print_table, scratch
 
 import batchbrew as bb
-from batchbrew.formats.sources import find_sources
-from batchbrew.formats.streams import read_text
+from batchbrew.formats.io.sources import find_sources
+from batchbrew.formats.io.streams import read_text
 
 
 def ranks(table):

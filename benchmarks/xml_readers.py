@@ -22,8 +22,8 @@ from harness import print_table
 from pyteomics import mzid, pepxml
 from xopen import xopen
 
-from batchbrew.formats.search_results import read_matches
-from batchbrew.formats.sources import find_sources
+from batchbrew.formats.io.sources import find_sources
+from batchbrew.formats.psms.search_results import read_matches
 
 
 def ours(path: Path) -> None:

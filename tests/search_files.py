@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from batchbrew.formats.search_results import read_matches
-from batchbrew.formats.sources import find_sources
+from batchbrew.formats.io.sources import find_sources
+from batchbrew.formats.psms.search_results import read_matches
 
 
 def read(path):

@@ -7,7 +7,7 @@ from helpers import assert_at_most, assert_same_tables, cli
 from scipy.stats import false_discovery_control
 
 import batchbrew as bb
-from batchbrew.formats.formulas import neutral_formulas
+from batchbrew.formats.molecules.formulas import neutral_formulas
 from batchbrew.simulate import candidate_table
 
 SCORE, PLACE = pl.col("score"), pl.int_range(pl.len()).over("spectrum_id")

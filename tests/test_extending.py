@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_same_tables, cli, snapshot
 
 import batchbrew as bb
-from batchbrew.formats import file_names
+from batchbrew.formats.io import file_names
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 
 

@@ -3,7 +3,7 @@ from helpers import assert_same_tables
 
 import batchbrew as bb
 from batchbrew.engine.job import start_job
-from batchbrew.formats.paths import as_path
+from batchbrew.formats.io.paths import as_path
 from batchbrew.simulate import candidate_table
 
 

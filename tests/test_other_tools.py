@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_same_tables
 
 import batchbrew as bb
-from batchbrew.formats import text
+from batchbrew.formats.tables import text
 from batchbrew.simulate import Cohort, candidate_table
 
 FLAT = (
@@ -180,7 +180,7 @@ def test_crux_tab_files_pair_by_name(tmp_path):
             tmp_path / f"tide.{name}.txt", separator="\t"
         )
     result = bb.rescore(tmp_path / "tide.*.txt")
-    assert result.summary["features"][:2] == ["xcorr score", "-log10(exact p-value)"]
+    assert result.summary["features"][:2] == ["xcorr score", "exact p-value"]
     psms = result.psms.collect().sort(pl.col("spectrum_id").cast(int))
     assert psms.select("is_decoy", pl.col("proteins").list.join(";")).equals(
         FLAT.select("is_decoy", "proteins")

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batchbrew.formats.peptides import bare_sequences, without_flanks
+from batchbrew.formats.psms.peptides import bare_sequences, without_flanks
 
 NOTATIONS = """
 ACMSTEK

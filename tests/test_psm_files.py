@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from xopen import xopen
 
 import batchbrew as bb
-from batchbrew.formats.peptides import without_flanks, without_modifications
+from batchbrew.formats.psms.peptides import without_flanks, without_modifications
 from batchbrew.simulate import Cohort
 
 COHORT = Cohort(n_runs=1, n_spectra=600, n_features=3, n_peptides=500, separation=6)

@@ -17,7 +17,7 @@ from batchbrew.engine.executors import preflight
 from batchbrew.engine.executors.ray_pool import RayExecutor
 from batchbrew.engine.executors.ray_start import private_ray_settings
 from batchbrew.engine.job import start_job
-from batchbrew.formats.sources import Source
+from batchbrew.formats.io.sources import Source
 from batchbrew.simulate import candidate_table
 
 

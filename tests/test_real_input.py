@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batchbrew as bb
-from batchbrew.formats.evidence import is_evidence
-from batchbrew.formats.proteins import protein_lists
+from batchbrew.formats.psms.evidence import is_evidence
+from batchbrew.formats.psms.proteins import protein_lists
 from batchbrew.simulate import Cohort
 
 COHORT = Cohort(n_runs=2, n_spectra=700, n_features=3, n_peptides=600, separation=6)

@@ -15,7 +15,7 @@ import batchbrew as bb
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import start_job
 from batchbrew.engine.resume import _DataUnpickler
-from batchbrew.formats import output
+from batchbrew.formats.results import output
 from batchbrew.simulate import candidate_table
 
 KILLED_AFTER_TASKS = """

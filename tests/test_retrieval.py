@@ -226,7 +226,7 @@ def test_formulas_are_in_hill_order():
 def test_a_second_job_computes_no_structure_again(monkeypatch):
     pool = pl.DataFrame({"smiles": ESTERS})
     first = bb.retrieve(library(), pool).candidates
-    monkeypatch.setattr("batchbrew.formats.structures.parse_smiles", None)
+    monkeypatch.setattr("batchbrew.formats.molecules.structures.parse_smiles", None)
     assert bb.retrieve(library(), pool).candidates.equals(first)
 
 
@@ -284,7 +284,7 @@ def test_like_structures_are_one_cluster():
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    from batchbrew.formats import structures
+    from batchbrew.formats.molecules import structures
 
     structures.rdkit.cache_clear()
     monkeypatch.setitem(sys.modules, "rdkit.RDLogger", None)

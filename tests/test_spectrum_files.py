@@ -9,8 +9,8 @@ from helpers import cli
 from rdkit import Chem
 
 import batchbrew as bb
-from batchbrew.formats.sources import find_sources
-from batchbrew.formats.spectra import read_spectra
+from batchbrew.formats.io.sources import find_sources
+from batchbrew.formats.molecules.spectra import read_spectra
 from batchbrew.retrieval.adducts import parse_adduct
 from batchbrew.simulate import candidate_table
 

@@ -4,7 +4,7 @@ import pytest
 from search_files import hit, item, mzid, pepxml, query, read, result, written
 
 import batchbrew as bb
-from batchbrew.formats import matches
+from batchbrew.formats.psms import matches
 
 TWO_SPECTRA = query(1, hit(xcorr=3)) + query(2, hit("DCAK", "rev_P1", xcorr=1))
 RUN_NAMES = [

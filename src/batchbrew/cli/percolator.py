@@ -87,9 +87,9 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     Example:
       batchbrew-percolator -Y -U -m targets.tsv -M decoys.tsv run.pin
     """
-    from batchbrew.formats import percolator as files
-    from batchbrew.formats.paths import as_path, require_writable, write_through
-    from batchbrew.formats.sources import find_sources
+    from batchbrew.formats.io.paths import as_path, require_writable, write_through
+    from batchbrew.formats.io.sources import find_sources
+    from batchbrew.formats.results import percolator as files
     from batchbrew.rescoring.api import carry_out
 
     request, sources = _request(flags), find_sources(pins)
@@ -141,9 +141,9 @@ def _outputs(flags: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _request(flags: Mapping[str, Any]) -> "Request":
-    from batchbrew.formats.percolator import read_weights
-    from batchbrew.formats.psms import PsmColumns
-    from batchbrew.formats.sources import find_sources
+    from batchbrew.formats.io.sources import find_sources
+    from batchbrew.formats.psms.layout import PsmColumns
+    from batchbrew.formats.results.percolator import read_weights
     from batchbrew.rescoring.request import Request
     from batchbrew.rescoring.settings import Settings, Training
 

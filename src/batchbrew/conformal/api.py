@@ -11,7 +11,7 @@ from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.reading import Candidates
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
-from batchbrew.formats.paths import PathLike
+from batchbrew.formats.io.paths import PathLike
 
 
 def calibrate(

@@ -22,7 +22,7 @@ from batchbrew.conformal.tuning import tune
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store, read_all
 from batchbrew.errors import require
-from batchbrew.formats.candidates import PROBABILITY, CandidateColumns, evidence_column
+from batchbrew.formats.molecules.candidates import PROBABILITY, CandidateColumns, evidence_column
 from batchbrew.stats.grouping import sorting_order
 from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.quantiles import fewest_scores

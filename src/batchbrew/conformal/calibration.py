@@ -14,9 +14,9 @@ from batchbrew.conformal.prediction import Prediction
 from batchbrew.conformal.reading import Candidates
 from batchbrew.engine.job import JobOptions, start_job
 from batchbrew.errors import require
-from batchbrew.formats import documents, output
-from batchbrew.formats.frames import like
-from batchbrew.formats.paths import PathLike, as_path
+from batchbrew.formats.io.paths import PathLike, as_path
+from batchbrew.formats.results import documents, output
+from batchbrew.formats.tables.frames import like
 
 _OUTPUTS = ("sets", "spectra", "molecules")
 

@@ -16,7 +16,7 @@ from batchbrew.conformal.settings import Settings
 from batchbrew.conformal.shift import Shift
 from batchbrew.conformal.thresholds import Thresholds
 from batchbrew.engine.store import Piece, Store, TablePart
-from batchbrew.formats.candidates import variable_column
+from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.grouping import best_first
 
 CONFIDENCE = variable_column("confidence")

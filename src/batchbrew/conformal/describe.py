@@ -8,8 +8,8 @@ import polars as pl
 
 from batchbrew.conformal.lists import Block, Lists, row_counts
 from batchbrew.conformal.scorer import Scorer
-from batchbrew.formats import structures
-from batchbrew.formats.candidates import variable_column
+from batchbrew.formats.molecules import structures
+from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.hashing import combine, hash_text, seeded
 
 

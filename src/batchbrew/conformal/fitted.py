@@ -14,7 +14,7 @@ from batchbrew.conformal.scorer import Scorer
 from batchbrew.conformal.settings import Settings
 from batchbrew.conformal.thresholds import Threshold
 from batchbrew.errors import InputError
-from batchbrew.formats import documents
+from batchbrew.formats.results import documents
 
 FORMAT_VERSION = 2
 DOCUMENT, SPECTRA = FILES = ("calibration.json", "calibration.parquet")

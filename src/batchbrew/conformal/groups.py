@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.settings import COMPUTED_VARIABLES, Settings
-from batchbrew.formats.candidates import variable_column
+from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.grouping import count_below
 from batchbrew.stats.hashing import uniform
 from batchbrew.stats.segments import count_distinct

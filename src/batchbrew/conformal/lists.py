@@ -9,7 +9,7 @@ import polars as pl
 
 from batchbrew.engine.store import Piece, read_all
 from batchbrew.errors import require
-from batchbrew.formats.candidates import evidence_column
+from batchbrew.formats.molecules.candidates import evidence_column
 from batchbrew.stats.hashing import combine
 from batchbrew.stats.segments import all_distinct, count_distinct, rows_by_value
 

@@ -21,7 +21,7 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, TablePart, by_bucket
 from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import require
-from batchbrew.formats.candidates import CandidateColumns, variable_column
+from batchbrew.formats.molecules.candidates import CandidateColumns, variable_column
 from batchbrew.stats.hashing import uniform
 from batchbrew.stats.quantiles import fewest_scores
 

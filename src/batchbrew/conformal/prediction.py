@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchbrew.formats.frames import Frame
+from batchbrew.formats.tables.frames import Frame
 
 
 @dataclass(repr=False)

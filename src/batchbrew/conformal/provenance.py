@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from batchbrew.errors import listing, require
-from batchbrew.formats.origins import Marks, by_spectrum, settings_of
+from batchbrew.formats.molecules.origins import Marks, by_spectrum, settings_of
 
 _TOLERATED_DROP = 0.1
 _SIGNIFICANCE = 0.001

@@ -19,13 +19,17 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Scattered, Store, by_bucket, frame_bytes, read_all
 from batchbrew.engine.tasks import busy_buckets, frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
-from batchbrew.formats.annotation_tools import read_truth
-from batchbrew.formats.candidates import CandidateColumns, CandidateLayout, canonical_candidates
-from batchbrew.formats.frames import is_frame
-from batchbrew.formats.origins import Marks, take_marks
-from batchbrew.formats.paths import PathLike
-from batchbrew.formats.reader import FrameSpan, bundles, read, whole_frame
-from batchbrew.formats.sources import Source, Span, find_sources
+from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.io.sources import Source, Span, find_sources
+from batchbrew.formats.molecules.annotation_tools import read_truth
+from batchbrew.formats.molecules.candidates import (
+    CandidateColumns,
+    CandidateLayout,
+    canonical_candidates,
+)
+from batchbrew.formats.molecules.origins import Marks, take_marks
+from batchbrew.formats.tables.frames import is_frame
+from batchbrew.formats.tables.reader import FrameSpan, bundles, read, whole_frame
 
 R = TypeVar("R")
 _KEY_BUCKETS = 16

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.groups import Axis, points
-from batchbrew.formats.candidates import variable_column
+from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.logit import fit_logistic
 from batchbrew.stats.quantiles import auc, auc_error

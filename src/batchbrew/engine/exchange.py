@@ -9,7 +9,7 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Lease, Partition, Piece, Scattered, Store
-from batchbrew.formats.reader import bundles
+from batchbrew.formats.tables.reader import bundles
 
 BucketOf = Callable[[pl.DataFrame], np.ndarray]
 _MOST_SLICES = 5_000

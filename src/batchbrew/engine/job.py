@@ -21,10 +21,10 @@ from batchbrew.engine.resume import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import InputError, JobError, require, require_choice
-from batchbrew.formats.output import OutputFolder
-from batchbrew.formats.paths import PathLike, as_path, remove_folder
-from batchbrew.formats.sources import Source, require_unchanged
-from batchbrew.formats.tables import FORMATS, scan_table
+from batchbrew.formats.io.paths import PathLike, as_path, remove_folder
+from batchbrew.formats.io.sources import Source, require_unchanged
+from batchbrew.formats.results.output import OutputFolder
+from batchbrew.formats.results.tables import FORMATS, scan_table
 
 logger = logging.getLogger("batchbrew")
 _REPORT = "report.html"

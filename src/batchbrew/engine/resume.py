@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.paths import as_path, remove_folder, write_whole
+from batchbrew.formats.io.paths import as_path, remove_folder, write_whole
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.paths import for_polars, make_folder, read_range, writing
-from batchbrew.formats.tables import write_table
+from batchbrew.formats.io.paths import for_polars, make_folder, read_range, writing
+from batchbrew.formats.results.tables import write_table
 
 Step = Callable[[pl.LazyFrame], pl.LazyFrame | pl.DataFrame]
 _STRING_VIEW_BYTES = 16

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store, frame_bytes
-from batchbrew.formats import text
-from batchbrew.formats.reader import FrameSpan, bundles
-from batchbrew.formats.sources import Source, Span
+from batchbrew.formats.io.sources import Source, Span
+from batchbrew.formats.tables import text
+from batchbrew.formats.tables.reader import FrameSpan, bundles
 
 _SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
 WORTH_SHARING = 48 << 20  # likewise for merging what several workers make of one run

@@ -9,14 +9,14 @@ from typing import Any, Unpack
 from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
-from batchbrew.formats.fingerprints import packed_twins
-from batchbrew.formats.frames import Frame, collected, is_frame
-from batchbrew.formats.output import OutputFolder
-from batchbrew.formats.paths import PathLike, as_path, resolved
-from batchbrew.formats.psms import PsmColumns
-from batchbrew.formats.reader import whole_frame
-from batchbrew.formats.sources import Source, find_sources, with_names
-from batchbrew.formats.text_results import is_search_result
+from batchbrew.formats.io.fingerprints import packed_twins
+from batchbrew.formats.io.paths import PathLike, as_path, resolved
+from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms.layout import PsmColumns
+from batchbrew.formats.psms.text_results import is_search_result
+from batchbrew.formats.results.output import OutputFolder
+from batchbrew.formats.tables.frames import Frame, collected, is_frame
+from batchbrew.formats.tables.reader import whole_frame
 from batchbrew.rescoring.cohorts.membership import fingerprints
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.job import OUTPUTS, Outcome, run

@@ -9,8 +9,8 @@ import polars as pl
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
 from batchbrew.errors import require
-from batchbrew.formats.reader import FrameSpan
-from batchbrew.formats.sources import Span
+from batchbrew.formats.io.sources import Span
+from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.input.ingest import Input, ingest
 from batchbrew.rescoring.levels import LEVEL_NAMES

@@ -9,9 +9,9 @@ import polars as pl
 
 from batchbrew.engine.executors.local import one_blas_thread
 from batchbrew.errors import require
-from batchbrew.formats.batch import TRUTH_VALUES
-from batchbrew.formats.cells import typed
-from batchbrew.formats.frames import (
+from batchbrew.formats.tables.batch import TRUTH_VALUES
+from batchbrew.formats.tables.cells import typed
+from batchbrew.formats.tables.frames import (
     Frame,
     collected,
     feature_table,

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from batchbrew.errors import require
-from batchbrew.formats import documents, file_names
-from batchbrew.formats.psms import PsmColumns
-from batchbrew.formats.sources import Source, find_sources
+from batchbrew.formats.io import file_names
+from batchbrew.formats.io.sources import Source, find_sources
+from batchbrew.formats.psms.layout import PsmColumns
+from batchbrew.formats.results import documents
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.settings import Settings, Training, check_pattern
 from batchbrew.rescoring.training.model import Model

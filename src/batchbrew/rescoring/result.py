@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from batchbrew.formats.frames import Frame, feature_table, is_pandas, like, to_polars
-from batchbrew.formats.labels import marks_targets
-from batchbrew.formats.psm_layout import PsmLayout
+from batchbrew.formats.psms.labels import marks_targets
+from batchbrew.formats.psms.layout import PsmLayout
+from batchbrew.formats.tables.frames import Frame, feature_table, is_pandas, like, to_polars
 from batchbrew.rescoring.job import OUTPUT_TABLES, Outcome
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.training.model import Model

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from batchbrew.formats.psms import split_features
+from batchbrew.formats.psms.canonical import split_features
 from batchbrew.rescoring.levels import competition
 from batchbrew.rescoring.levels.decoy_tags import untagged, with_decoy_proteins
 from batchbrew.rescoring.settings import Settings

@@ -7,8 +7,8 @@ import polars as pl
 
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import Partition, Store, TablePart
-from batchbrew.formats.proteins import as_lists
-from batchbrew.formats.psms import IDENTIFIERS
+from batchbrew.formats.psms.canonical import IDENTIFIERS
+from batchbrew.formats.psms.proteins import as_lists
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.charts import SAMPLED_PSMS

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
-from batchbrew.formats.structures import rdkit
+from batchbrew.formats.molecules.structures import rdkit
 
 ELECTRON = 0.00054857990907
 HYDROGEN = 1.00782503207

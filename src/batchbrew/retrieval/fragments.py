@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchbrew.formats.structures import rdkit
+from batchbrew.formats.molecules.structures import rdkit
 from batchbrew.retrieval.adducts import HYDROGEN, element_masses
 
 MOST_ATOMS = 200

@@ -13,8 +13,8 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store
-from batchbrew.formats import structures
-from batchbrew.formats.paths import PathLike, write_whole
+from batchbrew.formats.io.paths import PathLike, write_whole
+from batchbrew.formats.molecules import structures
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.fragments import MOST_ATOMS, fragment
 

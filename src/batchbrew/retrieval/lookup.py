@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, listing, require
-from batchbrew.formats.frames import is_frame
-from batchbrew.formats.sources import Source, find_sources
-from batchbrew.formats.streams import read_text
-from batchbrew.formats.structure_files import KINDS, read_structures
+from batchbrew.formats.io.sources import Source, find_sources
+from batchbrew.formats.io.streams import read_text
+from batchbrew.formats.molecules.structure_files import KINDS, read_structures
+from batchbrew.formats.tables.frames import is_frame
 from batchbrew.retrieval.adducts import plain_formula
 from batchbrew.retrieval.annotated import SPECTRUM, Problems
 from batchbrew.retrieval.ions import MASS_ERROR, MAY_BE_CHARGED, searched_mass

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.formats import documents
-from batchbrew.formats.paths import PathLike, as_path
-from batchbrew.formats.structures import FINGERPRINT_BITS
+from batchbrew.formats.io.paths import PathLike, as_path
+from batchbrew.formats.molecules.structures import FINGERPRINT_BITS
+from batchbrew.formats.results import documents
 from batchbrew.retrieval.library import unpacked
 
 FORMAT_VERSION = 2

@@ -8,10 +8,10 @@ import polars as pl
 
 from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
-from batchbrew.formats.frames import Frame, is_frame
-from batchbrew.formats.origins import IN_TRAINING, SCORED_BY, stamp
-from batchbrew.formats.paths import PathLike
-from batchbrew.formats.sources import find_sources
+from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.io.sources import find_sources
+from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY, stamp
+from batchbrew.formats.tables.frames import Frame, is_frame
 from batchbrew.retrieval import evidence
 from batchbrew.retrieval.annotated import SPECTRUM, Problems, with_truth
 from batchbrew.retrieval.fragments import MOST_ATOMS

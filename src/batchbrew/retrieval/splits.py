@@ -7,8 +7,8 @@ import polars as pl
 
 from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
-from batchbrew.formats.frames import Frame
-from batchbrew.formats.paths import PathLike
+from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.tables.frames import Frame
 from batchbrew.retrieval.annotated import Problems
 from batchbrew.retrieval.library import fingerprint_matrix
 from batchbrew.retrieval.work import opened

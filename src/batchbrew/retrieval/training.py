@@ -7,7 +7,7 @@ import numpy as np
 from batchbrew.engine.job import JobOptions
 from batchbrew.engine.store import Store
 from batchbrew.errors import require
-from batchbrew.formats.paths import PathLike
+from batchbrew.formats.io.paths import PathLike
 from batchbrew.retrieval import network
 from batchbrew.retrieval.library import fingerprint_matrix
 from batchbrew.retrieval.network import FingerprintModel

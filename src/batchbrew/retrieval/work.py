@@ -10,11 +10,11 @@ import polars as pl
 from batchbrew.engine.job import Job, JobOptions, start_job
 from batchbrew.engine.store import TablePart
 from batchbrew.errors import listing, require
-from batchbrew.formats.frames import Frame, is_frame, like
-from batchbrew.formats.paths import PathLike
-from batchbrew.formats.peak_lists import FAULT
-from batchbrew.formats.sources import SPECTRA, find_sources
-from batchbrew.formats.spectra import read_spectra
+from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.io.sources import SPECTRA, find_sources
+from batchbrew.formats.molecules.peak_lists import FAULT
+from batchbrew.formats.molecules.spectra import read_spectra
+from batchbrew.formats.tables.frames import Frame, is_frame, like
 from batchbrew.retrieval.annotated import Problems, with_truth
 from batchbrew.retrieval.library import Library
 

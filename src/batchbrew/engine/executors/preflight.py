@@ -7,8 +7,8 @@ from pathlib import Path
 from batchbrew import __version__
 from batchbrew.engine.executors.ray_pool import RayExecutor
 from batchbrew.errors import JobError
-from batchbrew.formats.paths import write_whole
-from batchbrew.formats.sources import Source
+from batchbrew.formats.io.paths import write_whole
+from batchbrew.formats.io.sources import Source
 
 _MOST_INPUTS = 100
 
@@ -31,7 +31,7 @@ def check_nodes(pool: RayExecutor, sources: Sequence[Source], work_folder: Path)
                 f"has batchbrew {batchbrew.__version__}, not {version}. Install one version on "
                 "every node"
             )
-        from batchbrew.formats.paths import as_path
+        from batchbrew.formats.io.paths import as_path
 
         for name, size in inputs.items():
             if not (as_path(name).exists() and as_path(name).stat().st_size == size):

@@ -10,10 +10,10 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store
 from batchbrew.engine.tasks import task_bytes
 from batchbrew.errors import InputError, require
-from batchbrew.formats.fingerprints import Checksum, Fingerprint, checksum, fingerprint
-from batchbrew.formats.paths import as_path, is_local
-from batchbrew.formats.reader import bundles
-from batchbrew.formats.sources import Source
+from batchbrew.formats.io.fingerprints import Checksum, Fingerprint, checksum, fingerprint
+from batchbrew.formats.io.paths import as_path, is_local
+from batchbrew.formats.io.sources import Source
+from batchbrew.formats.tables.reader import bundles
 
 
 def fingerprints(engine: Engine, sources: Sequence[Source]) -> dict[str, Fingerprint]:

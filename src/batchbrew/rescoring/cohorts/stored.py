@@ -13,11 +13,13 @@ from batchbrew.engine.job import Job
 from batchbrew.engine.store import Piece, Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
 from batchbrew.errors import listing, require
-from batchbrew.formats import documents, file_names, output, parquet
-from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.formats.paths import PathLike, as_path
-from batchbrew.formats.psms import IDENTIFIERS
-from batchbrew.formats.sources import Source, find_sources, with_names
+from batchbrew.formats.io import file_names
+from batchbrew.formats.io.paths import PathLike, as_path
+from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms.canonical import IDENTIFIERS
+from batchbrew.formats.results import documents, output
+from batchbrew.formats.tables import parquet
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.cohorts.membership import Members
 from batchbrew.rescoring.cohorts.repeats import refuse_repeats
 from batchbrew.rescoring.scoring import with_level_keys

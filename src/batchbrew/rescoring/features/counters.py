@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.psms import feature_values
+from batchbrew.formats.psms.canonical import feature_values
 
 _FEWEST_SPECTRA = 100
 _WIDEST_STEP = 20  # random numbers this dense would repeat

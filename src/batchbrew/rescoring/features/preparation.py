@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.formats import documents
-from batchbrew.formats.evidence import is_charge_indicator
-from batchbrew.formats.psms import feature_values
+from batchbrew.formats.psms.canonical import feature_values
+from batchbrew.formats.psms.evidence import is_charge_indicator
+from batchbrew.formats.results import documents
 from batchbrew.rescoring.features.transforms import Transform
 
 _LARGEST = np.finfo(np.float32).max

@@ -14,12 +14,12 @@ from batchbrew.engine.placement import with_whole_groups, with_whole_keys
 from batchbrew.engine.store import Lease, Partition
 from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import MissingLabelsError, listing, require
-from batchbrew.formats.evidence import is_charge_indicator
-from batchbrew.formats.other_kinds import named_on_failure
-from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
-from batchbrew.formats.psms import Mends, feature_column
-from batchbrew.formats.reader import FrameSpan
-from batchbrew.formats.sources import Span
+from batchbrew.formats.io.sources import Span
+from batchbrew.formats.psms.canonical import Mends, feature_column
+from batchbrew.formats.psms.evidence import is_charge_indicator
+from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
+from batchbrew.formats.tables.other_kinds import named_on_failure
+from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.input import spectra
 from batchbrew.rescoring.input.label_checks import refuse_one_sided, refuse_swapped
 from batchbrew.rescoring.input.mending import mend_notes, mend_reading

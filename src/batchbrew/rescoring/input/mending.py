@@ -8,8 +8,8 @@ from dataclasses import replace
 import polars as pl
 
 from batchbrew.errors import listing
-from batchbrew.formats.psm_layout import PsmColumns
-from batchbrew.formats.psms import Mends
+from batchbrew.formats.psms.canonical import Mends
+from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.rescoring.input.parsing import Parsed
 from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
 

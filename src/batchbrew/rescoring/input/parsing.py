@@ -8,10 +8,16 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from batchbrew.engine.store import Piece, Store, frame_bytes
-from batchbrew.formats.psm_layout import PsmColumns, PsmLayout
-from batchbrew.formats.psms import Canonical, Mends, canonical_psms, feature_values, is_feature
-from batchbrew.formats.reader import FrameSpan, bundles, read
-from batchbrew.formats.sources import Span
+from batchbrew.formats.io.sources import Span
+from batchbrew.formats.psms.canonical import (
+    Canonical,
+    Mends,
+    canonical_psms,
+    feature_values,
+    is_feature,
+)
+from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
+from batchbrew.formats.tables.reader import FrameSpan, bundles, read
 
 _LISTS_PER_TASK = 500
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.formats.psms import is_feature
+from batchbrew.formats.psms.canonical import is_feature
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 
 _PLACE_AMONG_RIVALS = re.compile("^score$|^feature:.*(rank|delta?_?l?cn)", re.IGNORECASE)
 

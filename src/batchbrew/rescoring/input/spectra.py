@@ -7,7 +7,7 @@ import polars as pl
 
 from batchbrew.engine.store import Partition, Piece, Store, collect
 from batchbrew.errors import InputError
-from batchbrew.formats.psms import Mends
+from batchbrew.formats.psms.canonical import Mends
 from batchbrew.rescoring.input.protein_rows import one_row_per_match
 from batchbrew.rescoring.levels.competition import spectrum_keys
 from batchbrew.stats.hashing import combine, uniform

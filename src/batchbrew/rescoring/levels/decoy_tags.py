@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from batchbrew.formats.cells import LIST_SEPARATOR
-from batchbrew.formats.proteins import DECOY_TAG
+from batchbrew.formats.psms.proteins import DECOY_TAG
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 
 _SAMPLE_LISTS = 2000
 

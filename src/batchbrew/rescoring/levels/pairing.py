@@ -6,10 +6,10 @@ import polars as pl
 
 from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import require
-from batchbrew.formats.batch import Header, RoleLayout
-from batchbrew.formats.peptides import without_modifications
-from batchbrew.formats.reader import read
-from batchbrew.formats.sources import Source, Span
+from batchbrew.formats.io.sources import Source, Span
+from batchbrew.formats.psms.peptides import without_modifications
+from batchbrew.formats.tables.batch import Header, RoleLayout
+from batchbrew.formats.tables.reader import read
 from batchbrew.stats.hashing import hash_letters, hash_text
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from batchbrew.engine.store import collect
-from batchbrew.formats.cells import LIST_SEPARATOR
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.levels.level import COUNT, Level, Total
 
 

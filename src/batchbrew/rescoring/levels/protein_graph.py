@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import require
-from batchbrew.formats.cells import LIST_SEPARATOR
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.levels.decoy_tags import untagged
 from batchbrew.stats.grouping import Grouping, sorting_order
 from batchbrew.stats.hashing import hash_text, mix

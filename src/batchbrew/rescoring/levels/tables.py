@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
-from batchbrew.formats.sources import Source
+from batchbrew.formats.io.sources import Source
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.level import Level, roll_up

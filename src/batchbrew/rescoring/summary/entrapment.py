@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from batchbrew.formats.proteins import DECOY_TAG
+from batchbrew.formats.psms.proteins import DECOY_TAG
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.tally import Tally
 

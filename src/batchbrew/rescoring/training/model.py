@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
-from batchbrew.formats import documents
-from batchbrew.formats.paths import PathLike, as_path, write_whole
+from batchbrew.formats.io.paths import PathLike, as_path, write_whole
+from batchbrew.formats.results import documents
 from batchbrew.rescoring.features.preparation import Preparation
 from batchbrew.rescoring.levels.competition import (
     leading_peptides,

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import listing, require
-from batchbrew.formats.psms import is_feature, split_features
+from batchbrew.formats.psms.canonical import is_feature, split_features
 from batchbrew.rescoring.features.counters import counters
 from batchbrew.rescoring.features.preparation import Preparation
 from batchbrew.rescoring.levels.competition import leading_peptides, spectrum_numbers, with_spectra

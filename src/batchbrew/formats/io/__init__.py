@@ -1,0 +1,1 @@
+"""Paths, sources and their bytes."""

@@ -1,0 +1,88 @@
+"""A source as a stream of bytes or of UTF-8 text."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import polars as pl
+
+from batchbrew.errors import InputError
+from batchbrew.formats.io.paths import is_local
+from batchbrew.formats.io.sources import Source
+
+MAX_LINE_BYTES = 16 << 20
+_ENCODINGS = ("utf_8", "utf_16", "cp1252")
+_ENCODING_SAMPLE_BYTES = 1 << 20
+
+
+@contextmanager
+def open_bytes(source: Source, unpack: bool = True) -> Iterator[IO[bytes]]:
+    try:
+        with source.path.open("rb") as stream:
+            if unpack and source.compressed:
+                from xopen import xopen
+
+                with xopen(stream, "rb", threads=0) as unpacked:
+                    yield unpacked
+            else:  # an object store's file has no bounded readline of its own
+                yield stream if is_local(source.path) else io.BufferedReader(stream, 1 << 16)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor and each store has its own error types
+        raise InputError(
+            f"{source.path} cannot be read: {error}. Check that it is whole and readable."
+        ) from error
+
+
+@contextmanager
+def open_text(source: Source) -> Iterator[IO[bytes]]:
+    """UTF-8 with line feeds. A workbook, or text that starts as anything else, is converted."""
+    with open_bytes(source) as stream:
+        head = stream.read(_ENCODING_SAMPLE_BYTES)
+        stream.seek(0)
+        if source.extension == "xlsx":
+            sheet = pl.read_excel(
+                stream.read(),
+                sheet_name=source.sheet,
+                has_header=False,
+                infer_schema_length=0,
+                drop_empty_rows=False,
+            )
+            yield io.BytesIO(sheet.write_csv(separator="\t", include_header=False).encode())
+        elif (encoding := _encoding(head)) == "utf_8" and (b"\n" in head or b"\r" not in head):
+            yield stream
+        else:
+            yield io.BytesIO(io.TextIOWrapper(io.BytesIO(stream.read()), encoding).read().encode())
+
+
+def _encoding(head: bytes) -> str:
+    if head.isascii():
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
+    whole_characters = (
+        head
+        if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        else head.rpartition(b"\n")[0] or head
+    )
+    matches = from_bytes(whole_characters, cp_isolation=list(_ENCODINGS), threshold=1)
+    # UTF-8 also reads as Windows-1252, so our order decides and not the library's guess.
+    possible = {name for match in matches for name in match.could_be_from_charset}
+    return next((name for name in _ENCODINGS if name in possible), "utf_8")
+
+
+def read_text(source: Source) -> str:
+    with open_text(source) as stream:
+        return stream.read().decode("utf-8-sig")
+
+
+def read_line(stream: IO[bytes], source: Source) -> bytes:
+    line = stream.readline(MAX_LINE_BYTES + 1)
+    if len(line) > MAX_LINE_BYTES:
+        raise InputError(
+            f"{source.path} has a line over the limit of {MAX_LINE_BYTES >> 20} MB. "
+            "Check that it is a text table."
+        )
+    return line

@@ -1,0 +1,1 @@
+"""Spectra, structures and candidate lists."""

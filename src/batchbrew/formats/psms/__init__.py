@@ -1,0 +1,1 @@
+"""Peptide matches as search engines write them."""

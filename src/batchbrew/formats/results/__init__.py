@@ -1,0 +1,1 @@
+"""What batchbrew writes and stores."""

@@ -1,0 +1,108 @@
+"""Percolator's result and weight files."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from io import BytesIO
+
+import numpy as np
+import polars as pl
+
+from batchbrew.errors import InputError
+from batchbrew.formats.io.sources import Source, Span
+from batchbrew.formats.io.streams import read_text
+from batchbrew.formats.psms.canonical import Mends, canonical_psms
+from batchbrew.formats.psms.layout import PsmColumns
+from batchbrew.formats.psms.proteins import as_lists
+from batchbrew.formats.tables.reader import read
+from batchbrew.stats.grouping import falling_keys, sorting_order
+from batchbrew.stats.hashing import combine, hash_text
+
+_GIVEN = pl.Schema(
+    dict.fromkeys(("psm_id", "run", "peptidoform", "flanked"), pl.String())
+    | {"proteins": pl.List(pl.String), "is_decoy": pl.Boolean()}
+)
+_WEIGHT_COMMENTS = (
+    "# The weights of each cross-validation fold, in three lines: the features' names and m0, the",
+    "# weights on normalised features, and those on the features as the model below sees them.",
+)
+_MODEL_COMMENT = "# model: "
+
+
+def best_first(psms: pl.LazyFrame) -> pl.DataFrame:
+    table = psms.select(*_GIVEN, "score", "qvalue", "pep").collect().rechunk()
+    by_name = sorting_order(combine(hash_text(table["psm_id"]), hash_text(table["flanked"])))
+    return table[by_name[sorting_order(falling_keys(table["score"].to_numpy()[by_name]))]]
+
+
+def unscored(sources: Sequence[Source], columns: PsmColumns) -> tuple[pl.DataFrame, bool]:
+    """One match of each spectrum, none of which passes, and whether the input names its runs."""
+    tables, names_runs = [pl.DataFrame(schema=_GIVEN)], False
+    for layout, batch in read(map(Span, sources), columns, verbatim=True):
+        if batch.frame.height:
+            matches = canonical_psms(batch, layout, columns, Mends()).matches
+            tables.append(matches.with_columns(as_lists(matches["proteins"])))
+            names_runs |= "run" in layout.roles
+    table = pl.concat(tables, how="diagonal")
+    if table.height:
+        spectrum = [name for name in ("scan_key", "exp_mass") if name in table]
+        table = table.unique(spectrum, keep="first", maintain_order=True)
+    return table.select(*_GIVEN, score=0.0, qvalue=1.0, pep=1.0), names_runs
+
+
+def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame | None) -> pl.DataFrame:
+    """Percolator's peptides: each peptidoform's best match, with that level's q-value if any."""
+    best, keys = psms.lazy(), ["peptidoform", "score", "is_decoy"]
+    if peptidoforms is not None:
+        best = best.drop("qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
+    return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
+
+
+def result_file(matches: pl.DataFrame, is_decoy: bool, with_file_names: bool) -> bytes:
+    rows = (
+        matches.lazy()
+        .filter(is_decoy=is_decoy)
+        .select(
+            pl.col("psm_id").alias("PSMId"),
+            *[pl.col("run").alias("filename")] * with_file_names,
+            "score",
+            pl.col("qvalue").alias("q-value"),
+            posterior_error_prob="pep",
+            peptide="flanked",
+            proteinIds=pl.col("proteins").list.join("\t"),
+        )
+    )
+    rows.sink_csv(data := BytesIO(), separator="\t", quote_style="never")
+    return data.getvalue()
+
+
+def weights_text(
+    features: Sequence[str], folds: Sequence[tuple[np.ndarray, np.ndarray]], model: str
+) -> str:
+    """Each fold is its normalised and its raw weights, with the intercept last.
+
+    The format has no place for transforms or repeats, so the whole `model` goes in a comment.
+    """
+    lines = [*_WEIGHT_COMMENTS, _MODEL_COMMENT + model.strip()]
+    for fold in folds:
+        lines += ["\t".join([*features, "m0"]), *("\t".join(map(repr, w.tolist())) for w in fold)]
+    return "\n".join([*lines, ""])
+
+
+def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray, str]:
+    """The features, each fold's raw weights with the intercept last, and the model if any."""
+    text = read_text(source)
+    model = text.partition(_MODEL_COMMENT)[2].partition("\n")[0].strip()
+    lines = [line.strip().split("\t") for line in text.split("\n")]
+    # A feature's name may start like a comment, but only the names end in m0.
+    rows = [row for row in lines if row[-1] == "m0" or row[0][:1] not in ("", "#")]
+    with suppress(IndexError, ValueError):
+        weights = np.array(rows[2::3], float).reshape(len(rows[::3]), len(rows[0]))
+        if (
+            np.isfinite(weights).all()
+            and rows[0][-1] == "m0"
+            and all(r == rows[0] for r in rows[::3])
+        ):
+            return tuple(rows[0][:-1]), weights, model
+    raise InputError(
+        f"{source.path} is not a weights file: names, normalised and raw weights for each fold."
+    )

@@ -1,0 +1,1 @@
+"""Any table, from a file or a frame, as batches that know their origin."""
