@@ -50,7 +50,7 @@ def disturbed(work, stage_name, fault, cluster, marker, monkeypatch):
     """Run `work`. The first worker to finish a task of that stage dies before it answers."""
     run = RayExecutor.run
 
-    def run_with_fault(executor, task, items):
+    def run_with_fault(executor, task, items, on_actors):
         def victim(item):
             import ray
 
@@ -64,7 +64,7 @@ def disturbed(work, stage_name, fault, cluster, marker, monkeypatch):
                 os.kill(os.getpid(), 9)
             time.sleep(60)
 
-        return run(executor, victim if task.func.__name__ == stage_name else task, items)
+        return run(executor, victim if task.func.__name__ == stage_name else task, items, on_actors)
 
     def remove_node():
         deadline = time.monotonic() + 60

@@ -76,7 +76,9 @@ def fit(
         spectra = spectra.with_columns(group=groups.assign(spectra))
         members = spectra["group", "molecule", "score"]
         clusters = [members.filter(group=group) for group in range(len(groups.centres))]
-    thresholds = tuple(engine.map("Thresholds", group_threshold, clusters, settings=settings))
+    thresholds = tuple(
+        engine.actors.map("Thresholds", group_threshold, clusters, settings=settings)
+    )
     fitted = Fitted(
         settings,
         evidence,

@@ -24,6 +24,7 @@ class Engine:
     n_partitions: int | None = None
     progress: bool = False
     records: Records | None = None
+    _on_actors: bool = False
     _uses: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -53,7 +54,7 @@ class Engine:
         left = [place for place in range(len(items)) if place not in results]
         task = partial(stage, store=self.store, **shared)
         with self._progress_bar(label, len(left)) as advance:
-            for index, result in self.executor.run(task, [items[place] for place in left]):
+            for index, result in self.executor.run(task, [items[p] for p in left], self._on_actors):
                 results[left[index]] = result
                 if records is not None:
                     records.save(names[left[index]], result)
@@ -61,6 +62,11 @@ class Engine:
                 advance()
         self.store.sweep()
         return [results[place] for place in range(len(items))]
+
+    @property
+    def actors(self) -> "Engine":
+        """This engine, for stages that fit models. On Ray, each gets a pool of actors."""
+        return replace(self, _on_actors=True)
 
     @contextmanager
     def in_processes(self, worthwhile: bool) -> Iterator["Engine"]:

@@ -16,7 +16,9 @@ ONE_THREAD = dict.fromkeys(("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_N
 class Executor(Protocol):
     workers: int
 
-    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def run(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[int, Any]]:
         """Each item's position and result, as they finish."""
 
     def close(self) -> None: ...
@@ -32,7 +34,9 @@ class ThreadExecutor:
         self._pool = ThreadPoolExecutor(self.threads, "batchbrew")
         self._blas = one_blas_thread()
 
-    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def run(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[int, Any]]:
         futures = {self._pool.submit(task, item): place for place, item in enumerate(items)}
         for future in as_completed(futures):
             yield futures[future], future.result()

@@ -73,7 +73,9 @@ class RayExecutor:
                 logger.warning("Node %s does not answer.", name)
         return results
 
-    def run(self, task: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def run(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[int, Any]]:
         """Work goes only to actors that have answered.
 
         Ray's own retry would tie a task to its restarting actor, which waits for ever when the

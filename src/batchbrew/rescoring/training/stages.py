@@ -93,13 +93,13 @@ def _fit(engine: Engine, data: Input, lesson: Lesson, settings: Settings) -> Tra
     if training.model == "boost":
         n_repeats = 1 if trainer.estimator is not None else max(n_repeats, _BOOST_REPEATS)
     numbers: Sequence[int | None] = range(training.n_folds * n_repeats)
-    trained = engine.map("Training", _train_fold, numbers, lesson=lesson)
+    trained = engine.actors.map("Training", _train_fold, numbers, lesson=lesson)
     model = linear = trainer.model(lesson.start, trained)
     findings, notes = examined(linear), _loosening_notes(trained, training.train_fdr)
     if findings.leaking and not settings.keep_leaks:
         return Trained(model, notes, [], findings)
     if is_reset := settings.peptide_fdr == "reset":
-        own = engine.map("Training", _train_fold, numbers := [None], lesson=lesson)
+        own = engine.actors.map("Training", _train_fold, numbers := [None], lesson=lesson)
         model = replace(trainer.model(lesson.start, own), reset=True)
     if training.model == "boost":
         model = _boosted(engine, model, numbers, lesson, notes)
@@ -163,13 +163,13 @@ def _boosted(
     """The first repeat shows whether boosting gains anything."""
     size = len(linear.first_folds)
     items = list(zip(numbers, linear.folds, strict=True))[: _BOOST_REPEATS * size]
-    boosted = engine.map("Boosting", _boost_fold, items[:size], lesson=lesson, checks=True)
+    boosted = engine.actors.map("Boosting", _boost_fold, items[:size], lesson=lesson, checks=True)
     if not all(b.passed for b in boosted) or sum(b.passed - b.passed_linear for b in boosted) <= 0:
         notes.append(
             "Boosting did no better than the SVM on the training rows, so the SVM is kept."
         )
         return replace(linear, kind="svm")
-    boosted += engine.map("Boosting", _boost_fold, items[size:], lesson=lesson, checks=False)
+    boosted += engine.actors.map("Boosting", _boost_fold, items[size:], lesson=lesson, checks=False)
     return replace(linear, folds=tuple(b.fold for b in boosted), n_repeats=len(boosted) // size)
 
 
