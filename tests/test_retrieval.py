@@ -13,8 +13,8 @@ from rdkit import Chem
 from rdkit.Chem.rdMolDescriptors import CalcExactMolWt, CalcMolFormula
 
 import batchbrew as bb
-from batchbrew.retrieval.adducts import HYDROGEN, parse_adduct
-from batchbrew.retrieval.fragments import fragment
+from batchbrew.retrieval.evidence.fragments import fragment
+from batchbrew.retrieval.spectra.adducts import HYDROGEN, parse_adduct
 
 PROTON = 1.00727646
 # Esters that split 14 carbons in every way, with and without a ring: two families of isomers.

@@ -11,7 +11,7 @@ from rdkit import Chem
 import batchbrew as bb
 from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.molecules.spectra import read_spectra
-from batchbrew.retrieval.adducts import parse_adduct
+from batchbrew.retrieval.spectra.adducts import parse_adduct
 from batchbrew.simulate import candidate_table
 
 GLYCINE, CHOLINE, AMINOPENTANOL = "NCC(=O)O", "C[N+](C)(C)CCO", "NCCCCCO"

@@ -18,22 +18,22 @@ if TYPE_CHECKING:
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
     from batchbrew.rescoring.training.model import Model as Model
-    from batchbrew.retrieval.network import FingerprintModel as FingerprintModel
-    from batchbrew.retrieval.retrieving import Retrieval as Retrieval
-    from batchbrew.retrieval.retrieving import retrieve as retrieve
-    from batchbrew.retrieval.splits import split as split
-    from batchbrew.retrieval.training import train as train
+    from batchbrew.retrieval.evidence.network import FingerprintModel as FingerprintModel
+    from batchbrew.retrieval.retrieve import Retrieval as Retrieval
+    from batchbrew.retrieval.retrieve import retrieve as retrieve
+    from batchbrew.retrieval.split import split as split
+    from batchbrew.retrieval.train import train as train
 
 # Names load on first use, so that `batchbrew --help` does not wait for Polars.
 _HOMES = {
     "Calibration": "conformal.calibration",
     "Prediction": "conformal.prediction",
     "calibrate": "conformal.api",
-    "FingerprintModel": "retrieval.network",
-    "Retrieval": "retrieval.retrieving",
-    "retrieve": "retrieval.retrieving",
-    "split": "retrieval.splits",
-    "train": "retrieval.training",
+    "FingerprintModel": "retrieval.evidence.network",
+    "Retrieval": "retrieval.retrieve",
+    "retrieve": "retrieval.retrieve",
+    "split": "retrieval.split",
+    "train": "retrieval.train",
     "render_report": "report",
     "InputError": "errors",
     "JobError": "errors",

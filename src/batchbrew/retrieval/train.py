@@ -8,10 +8,10 @@ from batchbrew.engine.job import JobOptions
 from batchbrew.engine.store import Store
 from batchbrew.errors import require
 from batchbrew.formats.io.paths import PathLike
-from batchbrew.retrieval import network
-from batchbrew.retrieval.library import fingerprint_matrix
-from batchbrew.retrieval.network import FingerprintModel
-from batchbrew.retrieval.work import HAS_NO_PEAKS, only_fold, opened
+from batchbrew.retrieval.evidence import network
+from batchbrew.retrieval.evidence.network import FingerprintModel
+from batchbrew.retrieval.job import HAS_NO_PEAKS, only_fold, opened
+from batchbrew.retrieval.structures.library import fingerprint_matrix
 
 
 def train(

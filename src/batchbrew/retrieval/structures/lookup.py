@@ -13,10 +13,10 @@ from batchbrew.formats.io.sources import Source, find_sources
 from batchbrew.formats.io.streams import read_text
 from batchbrew.formats.molecules.structure_files import KINDS, read_structures
 from batchbrew.formats.tables.frames import is_frame
-from batchbrew.retrieval.adducts import plain_formula
-from batchbrew.retrieval.annotated import SPECTRUM, Problems
-from batchbrew.retrieval.ions import MASS_ERROR, MAY_BE_CHARGED, searched_mass
-from batchbrew.retrieval.library import Library
+from batchbrew.retrieval.spectra.adducts import plain_formula
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems
+from batchbrew.retrieval.spectra.ions import MASS_ERROR, MAY_BE_CHARGED, searched_mass
+from batchbrew.retrieval.structures.library import Library
 
 _UNPARSED = "skipped: it does not parse"
 

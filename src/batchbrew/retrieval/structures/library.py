@@ -15,8 +15,8 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store
 from batchbrew.formats.io.paths import PathLike, write_whole
 from batchbrew.formats.molecules import structures
-from batchbrew.retrieval.adducts import plain_formula
-from batchbrew.retrieval.fragments import MOST_ATOMS, fragment
+from batchbrew.retrieval.evidence.fragments import MOST_ATOMS, fragment
+from batchbrew.retrieval.spectra.adducts import plain_formula
 
 _CACHE_VERSION = 3
 _LONGEST_SMILES = 2000

@@ -9,9 +9,9 @@ from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
 from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.tables.frames import Frame
-from batchbrew.retrieval.annotated import Problems
-from batchbrew.retrieval.library import fingerprint_matrix
-from batchbrew.retrieval.work import opened
+from batchbrew.retrieval.job import opened
+from batchbrew.retrieval.spectra.annotated import Problems
+from batchbrew.retrieval.structures.library import fingerprint_matrix
 from batchbrew.stats.hashing import hash_text, seeded
 
 SCENARIOS = ("S1", "S2", "S3")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchbrew.formats.molecules.structures import rdkit
-from batchbrew.retrieval.adducts import HYDROGEN, element_masses
+from batchbrew.retrieval.spectra.adducts import HYDROGEN, element_masses
 
 MOST_ATOMS = 200
 _MOST_CUTS = 120  # the cheapest, which bounds the work on a large structure

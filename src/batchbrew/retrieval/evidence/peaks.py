@@ -10,9 +10,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from batchbrew.retrieval.adducts import ELECTRON, HYDROGEN, Adduct, element_masses, parse_formula
-from batchbrew.retrieval.fragments import COST_STEPS
-from batchbrew.retrieval.library import unpacked
+from batchbrew.retrieval.evidence.fragments import COST_STEPS
+from batchbrew.retrieval.spectra.adducts import (
+    ELECTRON,
+    HYDROGEN,
+    Adduct,
+    element_masses,
+    parse_formula,
+)
+from batchbrew.retrieval.structures.library import unpacked
 from batchbrew.stats.segments import spans
 
 REVISION = 1

@@ -12,14 +12,14 @@ from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY, stamp
 from batchbrew.formats.tables.frames import Frame, is_frame
-from batchbrew.retrieval import evidence
-from batchbrew.retrieval.annotated import SPECTRUM, Problems, with_truth
-from batchbrew.retrieval.fragments import MOST_ATOMS
-from batchbrew.retrieval.ions import Assumptions, find_ions, gathered, note_contradictions
-from batchbrew.retrieval.lookup import Lookup, Search
-from batchbrew.retrieval.network import FingerprintModel
-from batchbrew.retrieval.scoring import score_lists
-from batchbrew.retrieval.work import HAS_NO_PEAKS, Work, only_fold, opened
+from batchbrew.retrieval.evidence import peaks as evidence
+from batchbrew.retrieval.evidence.fragments import MOST_ATOMS
+from batchbrew.retrieval.evidence.network import FingerprintModel
+from batchbrew.retrieval.evidence.scoring import score_lists
+from batchbrew.retrieval.job import HAS_NO_PEAKS, Work, only_fold, opened
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems, with_truth
+from batchbrew.retrieval.spectra.ions import Assumptions, find_ions, gathered, note_contradictions
+from batchbrew.retrieval.structures.lookup import Lookup, Search
 from batchbrew.stats.hashing import hash_text, seeded
 
 _PAIRS_PER_TASK = 50_000

@@ -15,8 +15,8 @@ from batchbrew.formats.io.sources import SPECTRA, find_sources
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.molecules.spectra import read_spectra
 from batchbrew.formats.tables.frames import Frame, is_frame, like
-from batchbrew.retrieval.annotated import Problems, with_truth
-from batchbrew.retrieval.library import Library
+from batchbrew.retrieval.spectra.annotated import Problems, with_truth
+from batchbrew.retrieval.structures.library import Library
 
 HAS_NO_PEAKS = pl.col("intensities").list.sum() == 0
 

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Store
-from batchbrew.retrieval import evidence
-from batchbrew.retrieval.adducts import parse_adduct
-from batchbrew.retrieval.network import FingerprintModel, binned
+from batchbrew.retrieval.evidence import peaks as evidence
+from batchbrew.retrieval.evidence.network import FingerprintModel, binned
+from batchbrew.retrieval.spectra.adducts import parse_adduct
 from batchbrew.stats.segments import rows_by_value
 
 _SPECTRA_AT_ONCE = 32

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.errors import InputError, listing, require, require_choice
-from batchbrew.retrieval.adducts import ELECTRON, PROTON, Adduct, parse_adduct, protonated
-from batchbrew.retrieval.annotated import SPECTRUM, Problems
-from batchbrew.retrieval.library import Library
+from batchbrew.retrieval.spectra.adducts import ELECTRON, PROTON, Adduct, parse_adduct, protonated
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems
+from batchbrew.retrieval.structures.library import Library
 
 POLARITIES = ("positive", "negative")
 _ROUNDING = 0.01

@@ -1,0 +1,1 @@
+"""How well a candidate fits a spectrum: by its fragments, and by a trained network."""

@@ -1,0 +1,1 @@
+"""The structures to search, and the candidates among them for each spectrum."""
