@@ -23,14 +23,21 @@ col = pl.col
 
 
 def with_qvalues(
-    rows: Dataset, column: str = "qvalue", within: str | None = None, decoy_weight: int = 1
+    rows: Dataset,
+    column: str = "qvalue",
+    within: str | None = None,
+    decoy_weight: int = 1,
+    counted: Dataset | None = None,
 ) -> Dataset:
-    """Add the q-value as `column` and, unless it is `within` something, `pep`."""
+    """Add the q-value as `column` and, unless it is `within` something, `pep`.
+
+    `counted` is the same rows before any joins, which counting then spares.
+    """
     contexts = [within] if within else []
     if rows.is_whole(*contexts):
         return rows.map(qvalues_of, column=column, within=within, decoy_weight=decoy_weight)
     keys = [*contexts, "score"]
-    ranges = rows.map(_counted, keys=keys).by_range(_NAME, _order(within))
+    ranges = (counted or rows).map(_counted, keys=keys).by_range(_NAME, _order(within))
     ranges = ranges.map(_ordered, contexts=contexts)
     if ranges.is_whole():
         ranked = ranges.map(_ranked_alone, contexts=contexts)

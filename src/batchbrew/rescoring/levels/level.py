@@ -8,6 +8,7 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.rescoring.levels.competition import best_of
 
+_BYTES_PER_ROW = 160
 _ALWAYS_CARRIED = ("is_decoy", "score", "tie", "group", "group_key", "is_entrapment")
 
 
@@ -41,10 +42,13 @@ class Level:
 
 
 def roll_up(matches: Dataset, level: Level) -> Dataset:
-    """First within each partition, which leaves few rows to exchange, and then across them."""
+    """Of many matches, first within each partition, which leaves fewer rows to exchange."""
     name, rows = f"Merging {level.name}", matches.map(_started, level=level)
     if not matches.is_whole(*level.key):
-        rows = rows.map(_best, level=level).by_key(name, *level.key)
+        fits = matches.rows * _BYTES_PER_ROW < matches.engine.budget.partition_bytes
+        rows = (
+            rows.gathered(name) if fits else rows.map(_best, level=level).by_key(name, *level.key)
+        )
     return rows.map(_best, level=level).checkpoint(name)
 
 

@@ -6,18 +6,14 @@ from batchbrew.engine.store import collect
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.levels.level import COUNT, Level, Total
 
+# Where this hash differs between machines, lists are only united in vain.
+_LIST = pl.col("proteins").hash() ^ pl.col("is_decoy").cast(pl.UInt64)
+
 
 def _with_all_proteins(best: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """Where a peptide's matches disagree, their proteins unite. Targets overrule decoys."""
-    only_decoys, lists = pl.col("only_decoys"), pl.col("list")
-    disputed = (
-        rows.lazy()
-        .with_columns(list=pl.col("proteins").hash() ^ only_decoys.cast(pl.UInt64))
-        .group_by("peptide_key")
-        .agg(differ=lists.min() != lists.max())
-        .filter("differ")
-    )
-    keys = collect(disputed, rows.height)["peptide_key"]
+    only_decoys = pl.col("only_decoys")
+    keys = best["peptide_key"].filter(best["first_list"] != best["last_list"])
     if keys.is_empty():
         return best
     united = (
@@ -39,7 +35,12 @@ PEPTIDES = Level(
     key=("peptide_key",),
     shown=("peptide",),
     carried=("proteins", "run_key"),
-    totals={"n_psms": COUNT, "only_decoys": Total(pl.col("is_decoy"), pl.Expr.all)},
+    totals={
+        "n_psms": COUNT,
+        "only_decoys": Total(pl.col("is_decoy"), pl.Expr.all),
+        "first_list": Total(_LIST, pl.Expr.min),
+        "last_list": Total(_LIST, pl.Expr.max),
+    },
     inherited="peptide_qvalue",
     refine=_with_all_proteins,
 )

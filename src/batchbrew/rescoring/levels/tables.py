@@ -31,32 +31,34 @@ def rank_levels(
     settings: Settings,
     pairs: Sequence[Source],
 ) -> Tables:
-    def with_confidence(rows: Dataset) -> Dataset:
-        rows = with_qvalues(rows, decoy_weight=settings.decoy_weight)
+    def with_confidence(rows: Dataset, counted: Dataset) -> Dataset:
+        rows = with_qvalues(rows, "qvalue", None, settings.decoy_weight, counted)
         if "group_key" in winners.columns:
-            rows = with_qvalues(rows, "group_qvalue", "group_key", settings.decoy_weight)
+            rows = with_qvalues(rows, "group_qvalue", "group_key", settings.decoy_weight, counted)
         return rows
 
     levels = [level for level in LEVELS if set(level.key) <= winners.columns]
     rolled = {level.name: roll_up(winners, level) for level in levels}
-    peptides, tables = rolled["peptides"], Tables({})
+    peptides, counted, tables = rolled["peptides"], dict(rolled), Tables({})
     if infers_proteins:
         proteins = infer_proteins(peptides, settings)
         rolled["peptides"], tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
         tables.by_name["proteins"] = proteins.groups
     if settings.peptide_fdr == "paired":
-        rolled["peptides"] = without_losing_partners(rolled["peptides"], pairs)
+        rolled["peptides"] = counted["peptides"] = without_losing_partners(
+            rolled["peptides"], pairs
+        )
         tables.paired_share = 2 * (peptides.rows - rolled["peptides"].rows) / peptides.rows
 
-    psms = with_confidence(winners)
+    psms = with_confidence(winners, winners)
     for level in levels:
-        rows = with_confidence(rolled.pop(level.name))
+        rows = with_confidence(rolled.pop(level.name), counted.pop(level.name))
         if level.inherited:
             rows = rows.checkpoint("Ranking")
             psms = psms.join("Ranking", _inheritance(rows, level), level.key)
         tables.by_name[level.name] = rows
     if n_runs > 1:
-        psms = with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight)
+        psms = with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, winners)
     # One run's peptides are the cohort's, which spares a rollup.
     in_runs = roll_up(winners, _RUN_PEPTIDES) if n_runs > 1 else peptides
     in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
