@@ -19,7 +19,7 @@ auth:
 docker:
   image: IMAGE
   container_name: batchbrew
-  run_options: ["--ulimit nofile=65536:65536"]
+  run_options: ["--ulimit nofile=65536:65536", "--env AWS_EC2_METADATA_DISABLED=false"]
 
 # Keep SecurityGroupIds on every node type. Without it Ray makes a group with SSH open to all.
 head_node_type: head

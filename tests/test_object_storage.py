@@ -1,10 +1,18 @@
+import gzip
+import json
+import os
+import socket
+import sys
+
+import polars as pl
 import pytest
-from helpers import assert_same_tables
+from helpers import assert_same_tables, cli
 
 import batchbrew as bb
 from batchbrew.engine.job import start_job
-from batchbrew.formats.io.paths import as_path
-from batchbrew.simulate import candidate_table
+from batchbrew.formats.io.paths import as_path, for_polars
+from batchbrew.formats.io.s3 import Client
+from batchbrew.simulate import Cohort, candidate_table
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +31,14 @@ def bucket():
         as_path("s3://lab").fs.mkdir("lab")
         yield as_path("s3://lab")
     server.stop()
+
+
+@pytest.fixture
+def environment(bucket, monkeypatch):
+    """For a test that changes the AWS settings, which a client reads once."""
+    Client.clear_instance_cache()
+    yield monkeypatch
+    Client.clear_instance_cache()
 
 
 @pytest.mark.parametrize("table_format", ["parquet", "tsv"])
@@ -60,3 +76,85 @@ def test_the_lock_and_missing_objects(bucket, pins):
         bb.rescore(pins, out="s3://lab/busy")
     with pytest.raises(bb.InputError, match="does not exist"):
         bb.rescore("s3://lab/absent.pin")
+
+
+def test_brackets_are_part_of_a_name(bucket, pins):
+    (bucket / "in[1]/run[a].pin").write_bytes(pins[0].read_bytes())
+    bystanders = [bucket / name for name in ("in1/x.pin", "out1/summary.json", "work1/x")]
+    for path in bystanders:
+        path.write_bytes(b"mine")
+    for inputs in ("s3://lab/in[1]/run[a].pin", "s3://lab/in[1]/*.pin"):
+        result = bb.rescore(inputs, out="s3://lab/out[1]", work_dir="s3://lab/work[1]", max_iter=1)
+        assert result.psms.collect()["run"].unique().to_list() == ["run[a]"]
+    assert [path.read_bytes() for path in bystanders] == [b"mine"] * 3
+    assert not bucket.fs.find("lab/work[1]") + bucket.fs.find("lab/out[1]/.batchbrew")
+    for path in bystanders:
+        path.unlink()
+
+
+@pytest.mark.parametrize("name", ["big.pin", "big.tsv", "big.pin.gz"])
+def test_text_is_fetched_once(name, bucket, tmp_path, monkeypatch):
+    (pin,) = Cohort(n_runs=1, n_spectra=30_000, n_features=20).write_pins(tmp_path)
+    data = gzip.compress(pin.read_bytes(), 1) if name.endswith("gz") else pin.read_bytes()
+    (tmp_path / name).write_bytes(data)
+    (bucket / name).write_bytes(data)
+    fetched, call = [], Client._call_s3
+
+    async def counting(client, method, *arguments, **keywords):
+        answer = await call(client, method, *arguments, **keywords)
+        fetched.append(answer["ContentLength"] if method == "get_object" else 0)
+        return answer
+
+    monkeypatch.setattr(Client, "_call_s3", counting)
+    score = pin.read_text().split("\t", 9)[7]
+    result = bb.evaluate(f"s3://lab/{name}", score_col=score, n_partitions=3, n_jobs=1)
+    assert 2 << 20 < len(data) <= sum(fetched) < 1.1 * len(data)
+    assert_same_tables(result, bb.evaluate(tmp_path / name, score_col=score), ["psms"])
+
+
+def test_a_profile_serves_polars_too(environment, tmp_path):
+    keys = {"Version": 1, "AccessKeyId": "of-the-profile", "SecretAccessKey": "secret"}
+    (tmp_path / "keys.py").write_text(f"print({json.dumps(keys)!r})")
+    (tmp_path / "config").write_text(
+        f"[profile lab]\ncredential_process = {sys.executable} {tmp_path / 'keys.py'}\n"
+        f"endpoint_url = {os.environ['AWS_ENDPOINT_URL']}\n"
+    )
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_ENDPOINT_URL"):
+        environment.delenv(name)
+    environment.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    environment.setenv("AWS_PROFILE", "lab")
+    path = as_path("s3://lab/profile.csv")
+    path.write_bytes(b"a\n1\n")
+    assert for_polars(path)["credential_provider"]()[0]["aws_access_key_id"] == "of-the-profile"
+    assert pl.scan_csv(**for_polars(path)).collect().item() == 1
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_the_instance_role_is_used_only_on_request(is_asked, environment):
+    environment.delenv("AWS_EC2_METADATA_DISABLED")
+    if is_asked:
+        environment.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    chain = Client().session.get_component("credential_provider").providers  # none is called
+    assert ("iam-role" in [provider.METHOD for provider in chain]) == is_asked
+
+
+def test_missing_credentials_are_named(environment):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        environment.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        environment.setenv(name, os.devnull)
+    with pytest.raises(bb.JobError, match="No credentials"):
+        bb.rescore("s3://lab/run.pin")
+
+
+@pytest.mark.parametrize("remote", ["input", "--out", "--work-dir"])
+def test_an_unreachable_server_gives_one_message(remote, environment, pins, tmp_path):
+    places = {"input": pins[0], "--out": tmp_path, "--work-dir": tmp_path, remote: "s3://lab/x"}
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        environment.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        environment.setenv("AWS_MAX_ATTEMPTS", "1")
+        done = cli("rescore", places.pop("input"), *(x for pair in places.items() for x in pair))
+    assert done.exit_code == 2
+    assert done.stderr.startswith("Error: S3 cannot be used: Could not connect")
+    assert done.stderr.count("\n") == 1

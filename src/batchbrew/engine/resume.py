@@ -88,7 +88,7 @@ class _DataPickler(pickle.Pickler):
             return _schema, (value.to_frame(),)
         if isinstance(value, pl.DataType):
             return _dtype, (pl.Schema({"value": value}),)
-        if isinstance(value, PurePath) or type(value).__module__.startswith("upath"):
+        if isinstance(value, PurePath) or hasattr(type(value), "storage_options"):
             return as_path, (str(value),)
         return NotImplemented
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store, frame_bytes
+from batchbrew.formats.io.paths import is_local
 from batchbrew.formats.io.sources import Source, Span
 from batchbrew.formats.tables import text
 from batchbrew.formats.tables.reader import FrameSpan, bundles
@@ -53,6 +54,7 @@ def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]
 def _with_whole_rows(engine: Engine, spans: Sequence[Span]) -> list[Span]:
     """A table with quoting can be read in slices only if no cell runs from one into the next."""
     tables = [s for s in spans if s.parts > 1 and s.source.extension in _QUOTING]
+    tables = [s for s in tables if is_local(s.source.path)]  # looking would be a second download
     divisible = {span.source for span in tables}
     for span, is_paired in zip(
         tables, engine.map("Looking", _has_paired_quotes, tables), strict=True

@@ -23,8 +23,13 @@ def as_path(location: PathLike) -> Path:
     try:
         from upath import UPath
 
+        kind: type = UPath
+        if text.startswith(("s3://", "s3a://")):
+            from batchbrew.formats.io.s3 import ObjectPath
+
+            kind = ObjectPath
         # Other processes write here too, so a cached listing would be stale.
-        path = UPath(text, use_listings_cache=False)
+        path = kind(text, use_listings_cache=False)
         path.fs  # noqa: B018 (loads the store's driver)
     except (ImportError, ValueError) as error:
         raise InputError(
@@ -63,7 +68,9 @@ def move(source: Path, target: Path) -> None:
         shutil.move(source, target)
         return
     if _scheme(source) == _scheme(target):
-        source.fs.mv(source.path, target.path)  # type: ignore[attr-defined]
+        # `mv` would take brackets for a pattern.
+        source.fs.cp_file(source.path, target.path)  # type: ignore[attr-defined]
+        source.fs.rm_file(source.path)  # type: ignore[attr-defined]
         return
     with source.open("rb") as reader, target.open("wb") as writer:
         shutil.copyfileobj(reader, writer, 8 << 20)
@@ -134,9 +141,11 @@ def for_polars(path: Path) -> dict[str, Any]:
     """Arguments for a Polars scan, which reads only the parts that a query needs."""
     if is_local(path) and as_text(path) != str(path):  # Polars takes only UTF-8 names
         return {"source": path.open("rb")}
-    if is_local(path) or _scheme(path) in ("s3", "gs", "gcs", "az", "abfs", "abfss"):
-        provider = None if "AWS_ACCESS_KEY_ID" in os.environ else "auto"
-        return {"source": str(path), "glob": False, "credential_provider": provider}
+    if _scheme(path) in ("s3", "s3a"):
+        access = path.fs.polars_options(path.drive)  # type: ignore[attr-defined]
+        return {"source": str(path), "glob": False, **access}
+    if is_local(path) or _scheme(path) in ("gs", "gcs", "az", "abfs", "abfss"):
+        return {"source": str(path), "glob": False}
     return {"source": path.read_bytes()}
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import logging
+import re
 import stat
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -118,12 +119,10 @@ def _identified(path: Path) -> tuple[object, Source]:
 
 def _expand(location: PathLike, walk: Walk) -> list[Path]:
     path = as_path(location)
-    if path.exists():  # a literal name wins, so that brackets in it mean nothing
-        matches = [path]
-    elif is_local(path):
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
-    else:
-        matches = [path.with_segments(match) for match in path.fs.glob(path.path)]  # type: ignore[attr-defined]
+    try:
+        matches = _matches(path)
+    except OSError as error:
+        raise InputError(f"{location} cannot be read: {error}. Check the permissions.") from None
     require(matches, f"{location} does not exist. Check the path.")
     n_before = len(walk.passed_over)
     files = [
@@ -136,6 +135,27 @@ def _expand(location: PathLike, walk: Walk) -> list[Path]:
             f"{location} holds no file of type {listing(walk.kinds)}, except in results. {remedy}."
         )
     return list(map(_plain, files))
+
+
+def _matches(path: Path) -> list[Path]:
+    """A literal name wins, so that brackets in it mean nothing. So does a literal folder."""
+    if path.exists():
+        return [path]
+    folder = next((parent for parent in path.parents if parent.exists()), None)
+    if folder is None:
+        return []
+    rest = "/".join(path.parts[len(folder.parts) :])
+    if is_local(path):
+        return [folder / match for match in glob.glob(rest, root_dir=folder, recursive=True)]
+    if not glob.has_magic(rest):
+        return []
+    # fsspec has no way to escape a bracket, so the pattern is matched against a listing.
+    from fsspec.utils import glob_translate
+
+    start, depth = folder.path.rstrip("/") + "/", None if "**" in rest else rest.count("/") + 1  # type: ignore[attr-defined]
+    keys = folder.fs.find(start, maxdepth=depth, withdirs=True)  # type: ignore[attr-defined]
+    names = (key[len(start) :] for key in keys)
+    return [folder / name for name in filter(re.compile(glob_translate(rest)).match, names) if name]
 
 
 def _plain(file: Path) -> Path:

@@ -8,27 +8,28 @@ from typing import IO
 
 import polars as pl
 
-from batchbrew.errors import InputError
+from batchbrew.errors import InputError, JobError
+from batchbrew.formats.io.downloads import HEAD_BYTES, Download
 from batchbrew.formats.io.paths import is_local
 from batchbrew.formats.io.sources import Source
 
 MAX_LINE_BYTES = 16 << 20
 _ENCODINGS = ("utf_8", "utf_16", "cp1252")
-_ENCODING_SAMPLE_BYTES = 1 << 20
 
 
 @contextmanager
 def open_bytes(source: Source, unpack: bool = True) -> Iterator[IO[bytes]]:
     try:
-        with source.path.open("rb") as stream:
+        path = source.path
+        with path.open("rb") if is_local(path) else io.BufferedReader(Download(source)) as stream:
             if unpack and source.compressed:
                 from xopen import xopen
 
                 with xopen(stream, "rb", threads=0) as unpacked:
                     yield unpacked
-            else:  # an object store's file has no bounded readline of its own
-                yield stream if is_local(source.path) else io.BufferedReader(stream, 1 << 16)
-    except (InputError, MemoryError):
+            else:
+                yield stream
+    except (InputError, JobError, MemoryError):
         raise
     except Exception as error:  # each decompressor and each store has its own error types
         raise InputError(
@@ -40,7 +41,7 @@ def open_bytes(source: Source, unpack: bool = True) -> Iterator[IO[bytes]]:
 def open_text(source: Source) -> Iterator[IO[bytes]]:
     """UTF-8 with line feeds. A workbook, or text that starts as anything else, is converted."""
     with open_bytes(source) as stream:
-        head = stream.read(_ENCODING_SAMPLE_BYTES)
+        head = stream.read(HEAD_BYTES)
         stream.seek(0)
         if source.extension == "xlsx":
             sheet = pl.read_excel(

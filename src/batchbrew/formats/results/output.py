@@ -127,7 +127,7 @@ class OutputFolder:
                 name += ".tsv"
             place = self.path / name
             if "." not in name and place.is_dir():
-                present = [f"{name}/{part.name}" for part in place.glob("*.parquet")]
+                present = [f"{name}/{p.name}" for p in place.iterdir() if p.suffix == ".parquet"]
             else:
                 present = [name] if place.exists() else []
             for file in present:
