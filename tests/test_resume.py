@@ -1,9 +1,12 @@
 """Killed jobs, competing jobs and full disks."""
 
+import errno
 import io
+import json
 import os
 import pickle
 import resource
+import signal
 import subprocess
 import sys
 
@@ -14,7 +17,7 @@ from helpers import assert_same_tables, cli, in_order, snapshot
 import batchbrew as bb
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import start_job
-from batchbrew.engine.resume import _DataUnpickler
+from batchbrew.engine.resume import Records, _DataUnpickler
 from batchbrew.formats.results import output
 from batchbrew.simulate import candidate_table
 
@@ -153,3 +156,58 @@ def test_a_full_disk_gives_one_message_and_leaves_the_earlier_result(flags, pins
     assert done.stderr.startswith("Error: Cannot write to")
     assert done.stderr.count("\n") == 1
     assert snapshot(tmp_path) == before
+
+
+def interrupted_at_scoring(monkeypatch, *arguments, **options):
+    save = Records.save
+
+    def save_or_stop(records, task, result):
+        save(records, task, result)
+        if task.startswith("scoring"):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Records, "save", save_or_stop)
+        bb.rescore(*arguments, **options)
+
+
+@pytest.mark.parametrize("pattern", ["*/records/reading*", "*/*.arrow"])
+@pytest.mark.parametrize("damage", ["removed", "cut off", "zeroed"])
+def test_a_damaged_work_folder_starts_afresh(pattern, damage, pins, tmp_path, monkeypatch, caplog):
+    options = {"out": tmp_path / "out", "work_dir": tmp_path / "work", "max_iter": 1}
+    interrupted_at_scoring(monkeypatch, pins[0], **options)
+    path = max((tmp_path / "work").glob(pattern), key=lambda path: path.stat().st_size)
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2].ljust(len(data) * (damage == "zeroed"), b"\0"))
+    if damage == "removed":
+        path.unlink()
+    assert_same_tables(bb.rescore(pins[0], **options), bb.rescore(pins[0], max_iter=1))
+    assert "starts afresh" in caplog.text
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_waits_for_publishing(number, pins, tmp_path, monkeypatch):
+    def signalled(source, target):
+        signal.raise_signal(number)
+        move(source, target)
+
+    move, handler = output.move, signal.signal(number, signal.default_int_handler)
+    monkeypatch.setattr(output, "move", signalled)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            bb.rescore(pins[0], out=tmp_path, max_iter=1)
+    finally:
+        signal.signal(number, handler)
+    files = json.loads((tmp_path / "summary.json").read_text())["files"]
+    assert files and all((tmp_path / name).exists() for name in files)
+    assert not (tmp_path / ".batchbrew").exists()
+
+
+def test_a_full_work_disk_is_named(pins, tmp_path, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Records, "save", full)
+    done = cli("rescore", pins[0], "--out", tmp_path / "out", "--work-dir", tmp_path / "scratch")
+    assert f"Cannot write to the work folder {tmp_path / 'scratch'}" in done.stderr
+    assert not list((tmp_path / "scratch").iterdir())

@@ -80,7 +80,8 @@ class Job:
         files = {**files, _REPORT: self.report(summary)} if self.report else files
         if self.engine.records is not None:
             self.engine.records.invalidate()  # their files are about to move
-        placed = self.output.commit(paths, files, summary)
+        with _writing_to(self.output.path):
+            placed = self.output.commit(paths, files, summary)
         return {name: scan_table(placed[name], parts[0].schema) for name, parts in tables.items()}
 
 
@@ -91,17 +92,20 @@ def locked_output(options: JobOptions) -> Iterator[OutputFolder | None]:
         raise TypeError(f"unexpected keyword argument {name!r}")
     table_format, out = options.get("format", "parquet"), options.get("out")
     require_choice("format", table_format, FORMATS)
+    if out is None:
+        yield None
+        return
+    with _writing_to(out), (output := OutputFolder(as_path(out), table_format)).locked():
+        yield output
+
+
+@contextmanager
+def _writing_to(place: object, remedy: str = "") -> Iterator[None]:
     try:
-        if out is None:
-            yield None
-        else:
-            output = OutputFolder(as_path(out), table_format)
-            with output.locked():
-                yield output
+        yield
     except OSError as error:
-        place = out or options.get("work_dir") or tempfile.gettempdir()
         raise JobError(
-            f"Cannot write to {place}: {error}. Check the free space and the permissions."
+            f"Cannot write to {place}: {error}. Check the free space and the permissions{remedy}."
         ) from error
 
 
@@ -126,16 +130,17 @@ def start_job(
             names = [*outputs, *[_REPORT] * bool(options.get("report"))]
             output.require_room(names, [source.path for source in sources])
         folder = _work_folder(options.get("work_dir"), output)
+        stack.enter_context(_writing_to(f"the work folder {folder}", ", or set work_dir"))
         cleanup = stack.enter_context(ExitStack())
         store = Store(folder, 0, output.table_format if output else None)
         resumable = output is not None and sources and recipe is not None
         with _engine(options, sources, store, recipe if resumable else None, other_bytes) as engine:
-            cleanup.callback(remove_folder, folder)
+            cleanup.callback(_remove_work, folder, output)
             job = Job(engine, output, options.get("report"), list(sources))
             try:
                 yield job
             except (KeyboardInterrupt, JobError):
-                if engine.records is not None:
+                if engine.records is not None and engine.records.is_valid:
                     cleanup.pop_all()  # a rerun can use what is done
                 raise
             except InputError:
@@ -162,6 +167,7 @@ def _engine(
             job = repr((__version__, sources, recipe(), store.table_format, n_partitions)).encode()
             plan = Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes)
             records = Records(store.folder, plan)
+            store.before_removing = records.note_spent
             budget = replace(budget, partition_bytes=records.plan.partition_bytes)
             if records:
                 logger.warning("Resuming: %d finished tasks are reused.", len(records))
@@ -190,6 +196,11 @@ def _executor(
             check_nodes(pool, sources, work_folder)
             limit = limit or pool.node_memory
         yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
+
+
+def _remove_work(folder: Path, output: OutputFolder | None) -> None:
+    if output is None or not output.is_taken_over():  # or else it is the other job's by now
+        remove_folder(folder)
 
 
 def _work_folder(work_dir: PathLike | None, output: OutputFolder | None) -> Path:

@@ -6,17 +6,23 @@ and its own number. The plan ties the records to the input and the options.
 
 import io
 import json
+import logging
+import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
+from itertools import count
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.io.paths import as_path, remove_folder, write_whole
+from batchbrew.formats.io.paths import as_path, is_local, remove_folder, write_whole
+from batchbrew.formats.results.documents import checksum
+
+logger = logging.getLogger("batchbrew")
 
 
 @dataclass(frozen=True)
@@ -29,20 +35,24 @@ class Plan:
 
 
 class Records:
+    """A record is a checksum, a line of JSON on the work files, and its task's pickled result."""
+
     def __init__(self, folder: Path, plan: Plan) -> None:
         """Take over an earlier plan for this job if its partitions fit. Otherwise start afresh."""
         self._plan_file, self._folder = folder / "plan.json", folder / "records"
         self._done: set[str] = set()
+        self._numbers = count()
         with suppress(FileNotFoundError, ValueError, TypeError):
             earlier = Plan(**json.loads(self._plan_file.read_bytes()))
             if earlier.job == plan.job and earlier.partition_bytes <= plan.partition_bytes:
-                self._done = {path.name for path in self._folder.iterdir()}
-                self.plan = earlier
-                return
-        self.plan = plan
+                if self._take_over():
+                    self.plan, self.is_valid = earlier, True
+                    return
+                logger.warning("The work folder is damaged, so the job starts afresh.")
         self.invalidate()
         remove_folder(folder)
         write_whole(self._plan_file, json.dumps(vars(plan)).encode())
+        self.plan, self.is_valid = plan, True
 
     def __len__(self) -> int:
         return len(self._done)
@@ -51,14 +61,56 @@ class Records:
         return task in self._done
 
     def load(self, task: str) -> Any:
-        return _DataUnpickler(io.BytesIO((self._folder / task).read_bytes())).load()
+        result = (self._folder / task).read_bytes().split(b"\n", 2)[2]
+        return _DataUnpickler(io.BytesIO(result)).load()
 
     def save(self, task: str, result: Any) -> None:
-        _DataPickler(stream := io.BytesIO()).dump(result)
-        write_whole(self._folder / task, stream.getvalue())
+        (pickler := _DataPickler(stream := io.BytesIO())).dump(result)
+        own = (path for path in pickler.paths if path.parent == self._folder.parent)
+        self._write(task, stream.getvalue(), {path.name: _stamp(path) for path in own})
+
+    def note_spent(self, paths: Collection[Path]) -> None:
+        """Call this before removing work files, or their absence counts as damage."""
+        self._write(f"spent-{os.urandom(8).hex()}", b"", {path.name: None for path in paths})
 
     def invalidate(self) -> None:
+        self.is_valid = False
         self._plan_file.unlink(missing_ok=True)
+
+    def _write(self, name: str, result: bytes, stamps: Mapping[str, str | None]) -> None:
+        data = json.dumps([next(self._numbers), stamps]).encode() + b"\n" + result
+        write_whole(self._folder / name, checksum(data).encode() + b"\n" + data)
+
+    def _take_over(self) -> bool:
+        """Only if no record is missing or changed, nor any file that is still needed."""
+        done, numbers = set(), []
+        files: dict[str, str | None] = {}
+        for path in (p for p in self._folder.iterdir() if not p.name.startswith(".")):
+            stated, _, data = path.read_bytes().partition(b"\n")
+            if not data or stated != checksum(data).encode():
+                return False
+            header, _, result = data.partition(b"\n")
+            number, stamps = json.loads(header)
+            numbers.append(number)
+            files |= {name: s for name, s in stamps.items() if s is None or name not in files}
+            done |= {path.name} if result else set()
+        present = {path.name: path for path in self._folder.parent.iterdir()}
+        if sorted(numbers) != list(range(len(numbers))) or any(
+            stamp is not None and (name not in present or _stamp(present[name]) != stamp)
+            for name, stamp in files.items()
+        ):
+            return False
+        self._done, self._numbers = done, count(len(numbers))
+        return True
+
+
+def _stamp(path: Path) -> str | None:
+    """None for a file that is gone. An object is stored whole or not at all, so it needs none."""
+    if not is_local(path):
+        return ""
+    with suppress(FileNotFoundError):
+        return f"{(status := path.stat()).st_size} {status.st_mtime_ns}"
+    return None
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -78,6 +130,10 @@ def _dtype(schema: pl.Schema) -> pl.DataType:
 
 
 class _DataPickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream)
+        self.paths: set[Any] = set()
+
     def reducer_override(self, value: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         if isinstance(value, np.ndarray | np.generic):
             np.save(stream := io.BytesIO(), value, allow_pickle=False)
@@ -89,6 +145,7 @@ class _DataPickler(pickle.Pickler):
         if isinstance(value, pl.DataType):
             return _dtype, (pl.Schema({"value": value}),)
         if isinstance(value, PurePath) or hasattr(type(value), "storage_options"):
+            self.paths.add(value)
             return as_path, (str(value),)
         return NotImplemented
 

@@ -145,6 +145,7 @@ class Store:
         self.folder = folder
         self.held_bytes = held_bytes
         self.table_format = table_format
+        self.before_removing: Callable[[set[Path]], None] = lambda paths: None
         self._held = 0
         self._discarded: list[Piece] = []
         self._lock = threading.RLock()  # the collector may free a frame while it is held
@@ -204,10 +205,12 @@ class Store:
         paths = set()
         for piece in pieces:
             piece.frame = None
-            paths.add(piece.path)
+            if piece.path is not None:
+                paths.add(piece.path)
+        if paths:
+            self.before_removing(paths)
         for path in paths:
-            if path is not None:
-                path.unlink(missing_ok=True)
+            path.unlink(missing_ok=True)
 
     def _hold(self, frame: pl.DataFrame) -> Piece:
         piece = Piece(frame.height, frame_bytes(frame), tuple(frame.columns))

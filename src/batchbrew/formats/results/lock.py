@@ -1,6 +1,7 @@
 """One job at a time in a result folder, on a disk or in an object store."""
 
 import json
+import logging
 import os
 import socket
 import threading
@@ -11,10 +12,13 @@ from pathlib import Path
 import psutil
 
 from batchbrew.errors import InputError, JobError
-from batchbrew.formats.io.paths import make_folder, write_whole
+from batchbrew.formats.io.paths import is_local, make_folder
 
-_RENEW_SECONDS = 15
-_EXPIRY_SECONDS = 120
+logger = logging.getLogger("batchbrew")
+_RENEW_SECONDS = 3.0
+_EXPIRY_SECONDS = 30.0
+_WRITING_SECONDS = 2.0
+_POLL_SECONDS = 0.25
 
 
 class Lease:
@@ -23,24 +27,33 @@ class Lease:
     def __init__(self, path: Path, guarded: Path) -> None:
         self._path = path
         self._guarded = guarded
-        holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": os.urandom(8).hex()}
+        holder = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "started": psutil.Process().create_time(),
+            "pid_space": _pid_space(),
+            "token": os.urandom(8).hex(),
+        }
         self._claim = json.dumps(holder).encode()
         self._released = threading.Event()
         self._renewal = threading.Thread(target=self._renew, daemon=True)
 
     def acquire(self) -> None:
+        if (found := self._state()) and self._is_abandoned(found) and self._state() == found:
+            self._path.unlink(missing_ok=True)
         make_folder(self._path.parent)
-        with suppress(FileNotFoundError):
-            if self._is_abandoned():
-                self._path.unlink()
         try:
             with self._path.open("xb") as stream:
                 stream.write(self._claim)
         except FileExistsError:
             raise InputError(
-                f"Another job is writing to {self._guarded}. Wait for it or choose another folder. "
-                f"The lock of a job that died elsewhere expires within {_EXPIRY_SECONDS} s."
+                f"Another job is writing to {self._guarded}. Wait for it or choose another folder."
             ) from None
+        except OSError:
+            with suppress(OSError):  # a full disk has room for the name alone
+                if self._claim.startswith(self._path.read_bytes()):
+                    self._path.unlink()
+            raise
         self._renewal.start()
 
     def is_held(self) -> bool:
@@ -56,25 +69,63 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         self._renewal.join()
-        if self.is_held():
-            self._path.unlink()
+        with suppress(OSError, JobError):  # then it expires, and the job's own outcome stands
+            if self.is_held():
+                self._path.unlink()
 
     def _renew(self) -> None:
         while not self._released.wait(_RENEW_SECONDS):
-            with suppress(OSError):
-                if self.is_held():
-                    write_whole(self._path, self._claim)
+            with suppress(Exception):  # each store has its own error types for an outage
+                if not self.is_held():
+                    continue
+                if is_local(self._path):
+                    os.utime(self._path)  # which needs no free space
+                else:
+                    self._path.write_bytes(self._claim)
 
-    def _is_abandoned(self) -> bool:
-        if time.time() - self._path.stat().st_mtime > _EXPIRY_SECONDS:
-            return True
+    def _state(self) -> tuple[bytes, float] | None:
         try:
-            holder = json.loads(self._path.read_bytes())
-            return (
-                holder["host"] == socket.gethostname()
-                and psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE
-            )
-        except psutil.NoSuchProcess:
-            return True
-        except ValueError:  # its holder is still writing it
+            return self._path.read_bytes(), self._path.stat().st_mtime
+        except FileNotFoundError:
+            return None
+
+    def _is_abandoned(self, found: tuple[bytes, float]) -> bool:
+        """A holder that we cannot see is watched for a renewal, so no two clocks need agree."""
+        try:
+            is_alive, patience = _is_alive(json.loads(found[0])), _EXPIRY_SECONDS
+        except (ValueError, AttributeError):  # it is being written, or never was
+            is_alive, patience = None, _WRITING_SECONDS
+        if is_alive is not None:
+            return not is_alive
+        logger.warning("Waiting up to %d s to see if %s is in use.", patience, self._guarded)
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            if self._state() != found:
+                return False
+        return True
+
+
+def _pid_space() -> str:
+    """Where a process id means one process. Containers can share a host name and not this."""
+    name = socket.gethostname()
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{name} {boot} {os.readlink('/proc/self/ns/pid')}"
+    return f"{name} {psutil.boot_time()}"
+
+
+def _is_alive(holder: dict) -> bool | None:
+    """None if this process cannot tell."""
+    if holder.get("pid_space") != _pid_space():
+        return None
+    try:
+        process = psutil.Process(holder["pid"])
+        if process.status() == psutil.STATUS_ZOMBIE:
             return False
+        # Another start time is another process, or a clock that was set.
+        return process.create_time() == holder["started"] or None
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return None

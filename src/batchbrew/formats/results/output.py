@@ -18,6 +18,7 @@ from batchbrew.formats.io.paths import (
 )
 from batchbrew.formats.results import documents
 from batchbrew.formats.results.lock import Lease
+from batchbrew.formats.results.signals import uninterrupted
 from batchbrew.formats.results.tables import join_tsv
 
 FORMAT_VERSION = 1
@@ -59,6 +60,7 @@ class OutputFolder:
                 f"The result would replace the input {path}. Choose another output folder.",
             )
 
+    @uninterrupted()
     def commit(
         self,
         tables: Mapping[str, Sequence[Path]],
@@ -82,12 +84,16 @@ class OutputFolder:
         self._swap()
         return {name: [self.path / file for file in table] for name, table in placed.items()}
 
+    def is_taken_over(self) -> bool:
+        return not self._lease.is_held()
+
     def recover(self) -> None:
         """Finish what a job was killed in the middle of publishing."""
         if self._journal.exists():
             with self.locked():
                 pass
 
+    @uninterrupted()
     def _swap(self) -> None:
         """Carry out the journal, if there is one. It is safe to do so again after a kill."""
         if not self._journal.exists():
