@@ -70,10 +70,10 @@ def test_aps_covers_truths_of_no_probability_under_either_rule():
     values, labels = np.tile([1.0, 0, 0], (300, 1)), np.arange(300) % 3
     calibration = bb.calibrate(values, labels, nonconformity="aps", method="marginal")
     assert calibration.predict(values).mask.all()
-    fitted = calibration.fitted
-    calibration.fitted = replace(
-        fitted,
-        scorer=replace(fitted.scorer, revision=1),
-        thresholds=(replace(fitted.thresholds[0], score=0.0),),
+    rule = calibration.rule
+    calibration.rule = replace(
+        rule,
+        nonconformity=replace(rule.nonconformity, revision=1),
+        thresholds=(replace(rule.thresholds[0], score=0.0),),
     )
     assert calibration.predict(values).mask.all()

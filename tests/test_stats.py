@@ -132,7 +132,7 @@ def test_sorting_and_grouping_match_numpy(keys, repeats):
     groups = Grouping.of(keys)
     assert groups.numbers.tolist() == numbers.tolist()
     assert groups.firsts.tolist() == firsts.tolist()
-    assert groups.totals().tolist() == sizes.tolist()
+    assert np.bincount(groups.numbers).tolist() == sizes.tolist()
 
 
 @given(

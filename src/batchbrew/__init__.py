@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from batchbrew.conformal.api import Calibration as Calibration
+    from batchbrew.conformal.api import Prediction as Prediction
     from batchbrew.conformal.api import calibrate as calibrate
-    from batchbrew.conformal.calibration import Calibration as Calibration
-    from batchbrew.conformal.prediction import Prediction as Prediction
     from batchbrew.errors import InputError as InputError
     from batchbrew.errors import JobError as JobError
     from batchbrew.report import render_report as render_report
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `batchbrew --help` does not wait for Polars.
 _HOMES = {
-    "Calibration": "conformal.calibration",
-    "Prediction": "conformal.prediction",
+    "Calibration": "conformal.api",
+    "Prediction": "conformal.api",
     "calibrate": "conformal.api",
     "FingerprintModel": "retrieval.evidence.network",
     "Retrieval": "retrieval.retrieve",

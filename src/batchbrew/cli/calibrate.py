@@ -4,12 +4,13 @@ import click
 
 import batchbrew
 from batchbrew.cli.common import JobCommand, candidate_options, job_keywords, names, seed_option
+from batchbrew.conformal.scores import NONCONFORMITIES
 
 
 @click.command(cls=JobCommand)
 @click.argument("tables", nargs=-1, required=True, metavar="TABLE...")
 @click.option("--alpha", type=float, help="The share of sets that may miss the truth [0.1].")
-@click.option("--nonconformity", type=click.Choice(["lac", "aps", "raps"]), help="[lac]")
+@click.option("--nonconformity", type=click.Choice(list(NONCONFORMITIES)), help="[lac]")
 @click.option("--method", type=click.Choice(["marginal", "cluster", "neighbors"]), help="[cluster]")
 @click.option(
     "--condition-on",

@@ -1,17 +1,119 @@
-"""`calibrate`, for paths, frames and arrays."""
+"""`calibrate`, the `Calibration` that it returns, and the `Prediction` that this makes."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from batchbrew.conformal.calibrating import fit
-from batchbrew.conformal.calibration import Calibration, named_columns
-from batchbrew.conformal.fitted import FILES
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.calibrate.job import learn_rule
+from batchbrew.conformal.lists.candidates import candidates_of
+from batchbrew.conformal.predict.job import apply_rule
 from batchbrew.conformal.provenance import Provenance
-from batchbrew.conformal.reading import Candidates
+from batchbrew.conformal.rule import FILES, Rule
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
-from batchbrew.formats.io.paths import PathLike
+from batchbrew.errors import require
+from batchbrew.formats.io.paths import PathLike, as_path
+from batchbrew.formats.results import documents, output
+from batchbrew.formats.tables.frames import Frame
+
+_OUTPUTS = ("sets", "spectra", "molecules")
+
+
+@dataclass(repr=False)
+class Prediction:
+    summary: dict[str, Any]
+    spectra: Frame
+    """One row per spectrum, also where its set is empty."""
+    _sets: Frame | Callable[[], Frame]
+    mask: np.ndarray | None = None
+    """For an array: which of its cells are kept."""
+    molecules: Frame | None = None
+    """One row per top candidate: its best annotation, its runs and its number of spectra."""
+
+    @property
+    def sets(self) -> Frame:
+        """One row per kept candidate."""
+        if callable(self._sets):
+            self._sets = self._sets()
+        return self._sets
+
+    @property
+    def metrics(self) -> dict[str, Any] | None:
+        """Coverage, size and accuracy with 95% intervals, where the truth was given."""
+        return self.summary["metrics"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the rows themselves, since the files behind lazy tables may not last."""
+        state = vars(self) | {"_sets": self.sets}
+        lazy = {name: table for name, table in state.items() if isinstance(table, pl.LazyFrame)}
+        return state | {name: table.collect().lazy() for name, table in lazy.items()}
+
+    def __repr__(self) -> str:
+        coverage = f", coverage {self.metrics['coverage']:.1%}" if self.metrics else ""
+        size = self.summary["mean_set_size"]
+        return f"<Prediction: {self.summary['n_spectra']:,} spectra, mean set {size:.2f}{coverage}>"
+
+
+@dataclass(repr=False)
+class Calibration:
+    rule: Rule
+    summary: dict[str, Any]
+
+    def predict(
+        self,
+        table: Any,
+        labels: Any = None,
+        *,
+        reweight: bool = False,
+        truth: PathLike | None = None,
+        spectrum_id_col: str | None = None,
+        candidate_id_col: str | None = None,
+        is_correct_col: str | None = None,
+        run_col: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Prediction:
+        """A shortlist for each spectrum, and a q-value for its top candidate.
+
+        `table` and `labels` are as for `calibrate`; the truth is optional and gives metrics.
+        `reweight` corrects the thresholds for spectra that differ from the calibration set.
+        """
+        candidates = candidates_of(table, labels, truth)
+        named = _named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
+        out = options.get("out")
+        require(
+            out is None or not (as_path(out) / FILES[0]).exists(),
+            f"{out} holds a calibration, which the result would replace. Choose another folder.",
+        )
+
+        def recipe() -> object:
+            return self.rule.encode(), reweight, named, candidates.truth
+
+        with start_job(options, candidates.sources, _OUTPUTS, recipe) as job:
+            parts, summary, kept = apply_rule(job.engine, self.rule, candidates, reweight, named)
+            summary["notes"] += self.rule.provenance.check(candidates.found)
+            tables: dict[str, Any] = job.finish(parts, summary, {})
+            if not candidates.sources:
+                tables, job.lends_work_files = {n: t.collect() for n, t in tables.items()}, False
+        return Prediction(summary, **candidates.present(tables, kept))
+
+    def save(self, folder: PathLike) -> None:
+        with start_job({"out": folder}, [], FILES) as job:
+            job.finish({}, self.summary, self.rule.encode())
+
+    @classmethod
+    def load(cls, folder: PathLike) -> "Calibration":
+        rule = Rule.load(path := as_path(folder))
+        return cls(rule, documents.load(path / output.SUMMARY, "result", output.FORMAT_VERSION))
+
+    def __repr__(self) -> str:
+        settings = self.rule.settings
+        return (
+            f"<Calibration: {1 - settings.alpha:.0%} coverage by {settings.nonconformity} and "
+            f"{settings.method}, from {self.rule.spectra.height:,} spectra>"
+        )
 
 
 def calibrate(
@@ -82,20 +184,24 @@ def calibrate(
         coverage_probability,
         seed,
     )
-    candidates = Candidates.of(table, labels, truth)
-    named = named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
+    candidates = candidates_of(table, labels, truth)
+    named = _named_columns(spectrum_id_col, candidate_id_col, is_correct_col, run_col)
     with start_job(
         options, candidates.sources, FILES, lambda: (settings, features, named, candidates.truth)
     ) as job:
-        fitted, summary = fit(
-            job.engine, candidates, settings, _names(features or ()) or None, named
-        )
-        provenance = Provenance.of(candidates.found, _names(features or ()), unknowns_in_training)
-        fitted, summary["scored_by"] = replace(fitted, provenance=provenance), provenance.scored_by
+        evidence = _names(features or ())
+        rule, summary = learn_rule(job.engine, candidates, settings, evidence, named)
+        provenance = Provenance.of(candidates.found, evidence, unknowns_in_training)
+        rule, summary["scored_by"] = replace(rule, provenance=provenance), provenance.scored_by
         summary["notes"] += provenance.notes()
-        job.finish({}, summary, fitted.encode() if job.output else {})
-    return Calibration(fitted, summary)
+        job.finish({}, summary, rule.encode() if job.output else {})
+    return Calibration(rule, summary)
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(dict.fromkeys(names))
+
+
+def _named_columns(*columns: str | None) -> Mapping[str, str]:
+    roles = ("spectrum_id", "candidate_id", "is_correct", "run")
+    return {role: name for role, name in zip(roles, columns, strict=True) if name is not None}

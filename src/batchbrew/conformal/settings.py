@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
+from batchbrew.conformal.scores import NONCONFORMITIES, score_named
 from batchbrew.errors import require, require_choice
 
-NONCONFORMITIES = ("lac", "aps", "raps")
 METHODS = ("marginal", "cluster", "neighbors")
-COMPUTED_VARIABLES = ("confidence", "n_candidates", "similarity")
+_COMPUTED_VARIABLES = ("confidence", "n_candidates", "similarity")
 FEWEST_TO_TUNE = 200
 
 
@@ -32,9 +32,10 @@ class Settings:
         require_choice("nonconformity", self.nonconformity, NONCONFORMITIES)
         require_choice("method", self.method, METHODS)
         require(self.condition_on, "condition_on must name at least one variable.")
+        random = [name for name in NONCONFORMITIES if score_named(name).can_be_randomized]
         require(
-            not self.randomized or self.nonconformity != "lac",
-            "Only aps and raps can be randomized.",
+            not self.randomized or self.nonconformity in random,
+            f"Only {' and '.join(random)} can be randomized.",
         )
         require(
             self.temperature is None or 0 < self.temperature < math.inf,
@@ -58,3 +59,13 @@ class Settings:
     def sign(self) -> int:
         """Of the first piece of evidence."""
         return -1 if self.lower_is_better else 1
+
+    @property
+    def given_variables(self) -> list[str]:
+        """Those that are columns of the input."""
+        return [name for name in self.condition_on if name not in _COMPUTED_VARIABLES]
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        """The columns that the other variables are computed from."""
+        return ("smiles",) if "similarity" in self.condition_on else ()

@@ -115,18 +115,6 @@ def bucket_of(keys: np.ndarray, n_buckets: int | np.ndarray) -> np.ndarray:
     return ((keys & 0xFFFFFFFF) * n_buckets >> 32).view(np.int64)
 
 
-def by_bucket(senders: Sequence[Scattered]) -> list[list[Piece]]:
-    """Turn a shuffle round: for each bucket, its piece from every sender."""
-    n_buckets = len(senders[0].row_offsets) - 1 if senders else 0
-    return [[sender[bucket] for sender in senders] for bucket in range(n_buckets)]
-
-
-def read_all(pieces: Iterable[Piece], columns: Sequence[str] | None = None) -> pl.DataFrame:
-    pieces = list(pieces)
-    filled = [piece for piece in pieces if piece.rows] or pieces[:1]
-    return Partition(filled).read(columns)
-
-
 def frame_bytes(frame: pl.DataFrame) -> int:
     views = sum(dtype == pl.String for dtype in frame.dtypes) * _STRING_VIEW_BYTES
     return int(frame.estimated_size()) + views * frame.height
@@ -178,10 +166,6 @@ class Store:
                 data = frame.slice(first, rows).write_ipc(None).getbuffer() if rows else b""
                 sizes.append(stream.write(data))
         return Scattered(whole, offsets, np.cumsum(sizes))
-
-    def shuffle(self, frame: pl.DataFrame, keys: np.ndarray, n_buckets: int) -> Scattered:
-        """Split so that rows with equal hash keys meet in one bucket."""
-        return self.scatter(frame, bucket_of(keys, n_buckets), n_buckets)
 
     def emit(self, table: pl.DataFrame) -> TablePart:
         if self.table_format is None:

@@ -31,7 +31,7 @@ def task_bytes(engine: Engine, total: int) -> float:
     return max(total / (rounds * workers), min(_SMALLEST_TASK, engine.budget.partition_bytes))
 
 
-def busy_buckets(engine: Engine, size: int, n_senders: int = 0) -> int:
+def busy_buckets(engine: Engine, size: int) -> int:
     """How many buckets to merge `size` bytes in: few enough to be full, and all workers busy."""
     fewest = max(-(-size // engine.budget.partition_bytes), 1)
     return fewest if size < WORTH_SHARING else -(-fewest // engine.workers) * engine.workers

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchbrew.conformal.verdicts import headline
+from batchbrew.conformal.predict.verdicts import headline
 from batchbrew.report.page import chart, page, section, table
 
 _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")

@@ -37,10 +37,6 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.firsts)
 
-    def totals(self, counts: np.ndarray | None = None) -> np.ndarray:
-        """Each group's sum of `counts`, or its number of rows."""
-        return np.bincount(self.numbers, counts, len(self)).astype(np.int64, copy=False)
-
 
 def sorting_order(keys: np.ndarray) -> np.ndarray:
     """The stable argsort of unsigned 64-bit keys."""

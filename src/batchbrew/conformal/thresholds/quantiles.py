@@ -2,22 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.groups import Axis, points
 from batchbrew.conformal.settings import Settings
-from batchbrew.conformal.shift import Shift
+from batchbrew.conformal.thresholds.neighbors import Neighbors
+from batchbrew.conformal.thresholds.shift import Shift
 from batchbrew.engine.store import Store
 from batchbrew.stats.quantiles import WeightedScores, conformal_rank, fewest_scores, kth_smallest
-from batchbrew.stats.segments import all_distinct, count_distinct
+from batchbrew.stats.segments import count_distinct
 
 TOO_FEW = "too few calibration spectra"
-TRUTH_MISSING = "truth often missing"
+_TRUTH_MISSING = "truth often missing"
 _UNLIKE = "unlike the calibration spectra"
-_QUERY_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -34,22 +32,18 @@ def group_threshold(spectra: pl.DataFrame, store: Store, settings: Settings) -> 
     alpha, probability = settings.alpha, settings.coverage_probability
     if counts[1] < fewest_scores(alpha, probability):
         return Threshold(None, TOO_FEW, *counts)
-    if probability is not None:  # that bound needs independent scores
-        spectra = one_per_molecule(spectra)
+    if probability is not None:
+        # That bound needs independent scores. In the order of a hash, the first is a fair draw.
+        spectra = spectra.filter(pl.col("molecule").is_first_distinct())
     rank = conformal_rank(spectra.height, alpha, probability)
-    score = float(kth_smallest(spectra["score"].to_numpy(), rank))
-    return (
-        Threshold(None, TRUTH_MISSING, *counts)
-        if score == np.inf
-        else Threshold(score, None, *counts)
-    )
+    return Threshold(float(kth_smallest(spectra["score"].to_numpy(), rank)), None, *counts)
 
 
-def one_per_molecule(spectra: pl.DataFrame) -> pl.DataFrame:
-    """Calibration spectra are in the order of a seeded hash, so the first is a fair draw."""
-    if all_distinct(spectra["molecule"].to_numpy()):
-        return spectra
-    return spectra.filter(pl.col("molecule").is_first_distinct())
+def clusters_of(spectra: pl.DataFrame, n_groups: int, settings: Settings) -> list[pl.DataFrame]:
+    """The calibration spectra behind each threshold."""
+    if settings.method != "cluster":
+        return [spectra]
+    return [spectra.filter(group=group) for group in range(n_groups)]
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class Thresholds:
 
     settings: Settings
     of_groups: Sequence[Threshold]
-    neighbors: "_Neighbors | None" = None
+    neighbors: Neighbors | None = None
     shift: Shift | None = None
     weighted: Sequence[WeightedScores] = ()
 
@@ -73,12 +67,10 @@ class Thresholds:
         if TOO_FEW in (threshold.flag for threshold in of_groups):
             return cls(settings, of_groups)
         if settings.method == "neighbors":
-            return cls(settings, of_groups, _Neighbors(calibration, settings))
+            return cls(settings, of_groups, Neighbors(calibration, settings))
         if shift is None:
             return cls(settings, of_groups)
-        groups = [calibration]
-        if settings.method == "cluster":
-            groups = [calibration.filter(group=group) for group in range(len(of_groups))]
+        groups = clusters_of(calibration, len(of_groups), settings)
         weighted = [WeightedScores.of(g["score"].to_numpy(), shift.weights(g)) for g in groups]
         return cls(settings, of_groups, shift=shift, weighted=weighted)
 
@@ -88,7 +80,7 @@ class Thresholds:
         """Each spectrum's threshold and, where that is infinite, the reason."""
         if self.neighbors is not None:
             scores = self.neighbors.thresholds(spectra)
-            return scores, _flags([None, TRUTH_MISSING], np.isinf(scores).astype(int))
+            return scores, _flags([None, _TRUTH_MISSING], np.isinf(scores).astype(int))
         places = groups if self.settings.method == "cluster" else np.zeros_like(groups)
         scores = np.array([np.inf if t.score is None else t.score for t in self.of_groups])[places]
         reasons = [threshold.flag for threshold in self.of_groups]
@@ -105,37 +97,3 @@ class Thresholds:
 def _flags(reasons: Sequence[str | None], places: np.ndarray) -> pl.Series:
     flags = pl.Series("flag", reasons, pl.String)
     return flags.gather(places) if any(reasons) else flags.new_from_index(0, len(places))
-
-
-class _Neighbors:
-    """The conformal threshold among each spectrum's nearest calibration spectra, by ranks."""
-
-    def __init__(self, calibration: pl.DataFrame, settings: Settings) -> None:
-        per_molecule = calibration.height / count_distinct(calibration["molecule"].to_numpy())
-        self._k = min(round(2 * settings.group_size * per_molecule**0.5), calibration.height)
-        self._rank, self._seed = conformal_rank(self._k, settings.alpha), settings.seed
-        self._axes = [Axis.of(name, calibration) for name in settings.condition_on]
-        self._scores, self._tree = calibration["score"].to_numpy(), None
-        known = points(self._axes, calibration, self._seed)
-        if len(self._axes) == 1 and self._axes[0].categories is None:
-            order = np.argsort(known[:, 0], kind="stable")
-            self._line, self._scores = known[order, 0], self._scores[order]
-        else:
-            from scipy.spatial import KDTree
-
-            self._tree = KDTree(known)
-
-    def thresholds(self, spectra: pl.DataFrame) -> np.ndarray:
-        new, k = points(self._axes, spectra, self._seed), self._k
-        if self._tree is not None:
-            tree = self._tree
-            return self._kth(new, lambda some: self._scores[tree.query(some, k)[1].reshape(-1, k)])
-        # On a line the neighbours are a window, which many spectra share.
-        firsts = np.clip(np.searchsorted(self._line, new[:, 0]) - k // 2, 0, len(self._line) - k)
-        distinct, back = np.unique(firsts, return_inverse=True)
-        windows = np.lib.stride_tricks.sliding_window_view(self._scores, k)
-        return self._kth(distinct, windows.__getitem__)[back]
-
-    def _kth(self, queries: np.ndarray, scores_near: Any) -> np.ndarray:
-        chunks = np.split(queries, range(_QUERY_ROWS, len(queries), _QUERY_ROWS))
-        return np.concatenate([kth_smallest(scores_near(chunk), self._rank) for chunk in chunks])

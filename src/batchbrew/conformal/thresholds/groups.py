@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.settings import COMPUTED_VARIABLES, Settings
+from batchbrew.conformal.settings import Settings
 from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.grouping import count_below
 from batchbrew.stats.hashing import uniform
@@ -112,8 +112,8 @@ class Seen:
 
     @classmethod
     def of(cls, calibration: pl.DataFrame, settings: Settings) -> "Seen":
-        names = () if settings.method == "marginal" else settings.condition_on
-        columns = [calibration[variable_column(n)] for n in names if n not in COMPUTED_VARIABLES]
+        names = () if settings.method == "marginal" else settings.given_variables
+        columns = [calibration[variable_column(n)] for n in names]
         return cls(
             {c.name: c.unique() for c in columns if c.dtype == pl.String},
             tuple(

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.hits import N_RELATIVE
-from batchbrew.conformal.scorer import Scorer
+from batchbrew.conformal.annotations.hits import N_RELATIVE
+from batchbrew.conformal.lists.ranked import Ranker
 from batchbrew.stats.grouping import count_below
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.logit import fit_logistic
@@ -44,9 +44,9 @@ class Annotator:
     """Of an average spectrum's molecule. That many hits count as one observation."""
 
     @classmethod
-    def of(cls, tuning: pl.DataFrame, hits: pl.DataFrame, scorer: Scorer) -> "Annotator":
+    def of(cls, tuning: pl.DataFrame, hits: pl.DataFrame, ranker: Ranker) -> "Annotator":
         """Both tables are `calibration_hits` of one level, in the order of a seeded hash."""
-        weights = _weights(tuning, scorer)
+        weights = _weights(tuning, ranker)
         hits = hits.with_columns(rating=weighted_sum(hits["features"].to_numpy().T, weights))
         # Every spectrum counts, as among the unknowns: molecules with many are often easier.
         listed, hidden = (hits.filter(is_hidden=side).head(_MOST_HITS) for side in (False, True))
@@ -107,13 +107,13 @@ def _absent_share(new: np.ndarray, listed: np.ndarray, hidden: np.ndarray) -> Ab
     return AbsentShare(share, float(min(share + _MARGIN_IN_ERRORS * error, 1)))
 
 
-def _weights(tuning: pl.DataFrame, scorer: Scorer) -> np.ndarray:
+def _weights(tuning: pl.DataFrame, ranker: Ranker) -> np.ndarray:
     """Of the log-odds that a hit is right. Unfitted: its log share plus its weighted evidence."""
-    if scorer.weights is None:
+    if ranker.weights is None:
         return np.ones(1)
     features, is_right = tuning["features"].to_numpy(), tuning["top_correct"].to_numpy()
     if min(is_right.sum(), (~is_right).sum()) < _FEWEST_TO_FIT:
-        return np.array([1, *[0] * (N_RELATIVE - 1), *scorer.weights])
+        return np.array([1, *[0] * (N_RELATIVE - 1), *ranker.weights])
     spread = features.std(axis=0)
     spread[spread <= 1e-12 * np.abs(features).max(axis=0)] = np.inf
     centred = features - features.mean(axis=0)

@@ -1,30 +1,34 @@
 """All that a calibration has learned, and its stored form."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.annotations import Annotator
-from batchbrew.conformal.groups import Axis, Groups
+from batchbrew.conformal.annotations.qvalues import Annotator
+from batchbrew.conformal.lists.ranked import Ranker
 from batchbrew.conformal.provenance import Provenance
-from batchbrew.conformal.scorer import Scorer
+from batchbrew.conformal.scores import score_named
+from batchbrew.conformal.scores.nonconformity import Nonconformity
 from batchbrew.conformal.settings import Settings
-from batchbrew.conformal.thresholds import Threshold
+from batchbrew.conformal.thresholds.groups import Axis, Groups
+from batchbrew.conformal.thresholds.quantiles import TOO_FEW, Threshold
 from batchbrew.errors import InputError
 from batchbrew.formats.results import documents
+from batchbrew.stats.quantiles import fewest_scores
 
 FORMAT_VERSION = 2
 DOCUMENT, SPECTRA = FILES = ("calibration.json", "calibration.parquet")
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Rule:
     settings: Settings
     evidence: tuple[str, ...]
-    scorer: Scorer
+    ranker: Ranker
+    nonconformity: Nonconformity
     groups: Groups
     """With `cluster` each has its own threshold. Otherwise they only break down the metrics."""
     thresholds: tuple[Threshold, ...]
@@ -35,12 +39,20 @@ class Fitted:
     """For structures and, if the standards had them, formulas. Version 1 has none."""
     provenance: Provenance = field(default_factory=Provenance, kw_only=True)
 
+    @property
+    def too_few(self) -> int | None:
+        """How many molecules the calibration would have needed, if it had fewer."""
+        if all(threshold.flag != TOO_FEW for threshold in self.thresholds):
+            return None
+        return fewest_scores(self.settings.alpha, self.settings.coverage_probability)
+
     def encode(self) -> dict[str, bytes]:
-        content = {
+        content: dict[str, object] = {
             "settings": asdict(self.settings),
             "evidence": self.evidence,
             "provenance": asdict(self.provenance),
-            "scorer": asdict(self.scorer),
+            "weights": self.ranker.weights,
+            "scorer": asdict(self.nonconformity),
             "groups": asdict(self.groups),
             "thresholds": list(map(asdict, self.thresholds)),
             "ids_are_positions": self.ids_are_positions,
@@ -52,14 +64,19 @@ class Fitted:
         return {DOCUMENT: documents.encode(document, None), SPECTRA: table.getvalue()}
 
     @classmethod
-    def load(cls, folder: Path) -> "Fitted":
+    def load(cls, folder: Path) -> "Rule":
         document = documents.load(folder / DOCUMENT, "calibration", FORMAT_VERSION)
         try:
             axes = [documents.restore(Axis, axis) for axis in document["groups"]["axes"]]
+            settings = documents.restore(Settings, document["settings"])
+            # Older documents hold the weights, and the fields of every score, under "scorer".
+            scorer, kind = {"revision": 1} | document["scorer"], score_named(settings.nonconformity)
+            weights = (scorer | document)["weights"]
             return cls(
-                documents.restore(Settings, document["settings"]),
+                settings,
                 tuple(document["evidence"]),
-                documents.restore(Scorer, {"revision": 1} | document["scorer"]),
+                Ranker(weights and tuple(weights), settings.seed),
+                documents.restore(kind, {f.name: scorer[f.name] for f in fields(kind)}),
                 Groups(tuple(axes), np.array(document["groups"]["centres"])),
                 tuple(Threshold(**threshold) for threshold in document["thresholds"]),
                 document["ids_are_positions"],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.metrics import MOLECULE_BUCKETS
+from batchbrew.conformal.predict.metrics import MOLECULE_BUCKETS
 
 FDR = 0.1
 _Q_THRESHOLDS = np.arange(1, 51) / 100

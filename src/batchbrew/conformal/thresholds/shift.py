@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.groups import Axis, points
+from batchbrew.conformal.thresholds.groups import Axis, points
 from batchbrew.formats.molecules.candidates import variable_column
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.logit import fit_logistic

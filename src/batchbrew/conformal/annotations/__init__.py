@@ -1,0 +1,1 @@
+"""q-values for the top hits."""

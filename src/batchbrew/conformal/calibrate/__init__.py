@@ -1,0 +1,1 @@
+"""Spectra with known truth to a rule for cutting lists."""

@@ -1,0 +1,78 @@
+"""What a calibration says of itself."""
+
+from dataclasses import asdict
+from typing import Any
+
+from batchbrew.conformal.annotations.hits import FORMULA
+from batchbrew.conformal.calibrate.survey import Survey
+from batchbrew.conformal.lists.form import repeat_notes
+from batchbrew.conformal.rule import Rule
+from batchbrew.conformal.settings import FEWEST_TO_TUNE
+from batchbrew.stats.segments import count_distinct
+
+_FEWEST_FOR_QVALUES = 100
+
+
+def summarise(rule: Rule, survey: Survey, n_tuning: int, is_untuned: bool) -> dict[str, Any]:
+    weights, n_molecules = rule.ranker.weights, count_distinct(rule.spectra["molecule"].to_numpy())
+    return {
+        "job": "calibrate",
+        "n_spectra": rule.spectra.height,
+        "n_molecules": n_molecules,
+        "n_tuning_spectra": n_tuning,
+        "n_unlisted": survey.n_unlisted,
+        "top_1": rule.spectra["top_correct"].mean(),
+        "weights": weights and dict(zip(rule.evidence, weights, strict=True)),
+        "groups": [
+            {
+                "threshold": None if t.score is None else 1 + t.score,
+                "flag": t.flag,
+                "n_spectra": t.n_spectra,
+                "n_molecules": t.n_molecules,
+            }
+            for t in rule.thresholds
+        ],
+        "settings": asdict(rule.settings),
+        "notes": _notes(rule, n_molecules, survey, is_untuned),
+    }
+
+
+def _notes(rule: Rule, n_molecules: int, survey: Survey, is_untuned: bool) -> list[str]:
+    settings, notes = rule.settings, repeat_notes(survey.n_repeats)
+    if survey.n_unknown:
+        notes.append(f"{survey.n_unknown:,} spectra have no known truth, and take no part.")
+    if survey.n_unlisted:
+        notes.append(
+            f"{survey.n_unlisted:,} spectra do not list their truth. They inform the q-values and "
+            "set no threshold, since a set's guarantee is for truths that are listed."
+        )
+    if needed := rule.too_few:
+        notes.append(
+            f"Every list will be returned whole: alpha {settings.alpha:g} needs calibration "
+            f"spectra of at least {needed} molecules, and there are {n_molecules}."
+        )
+    if is_untuned:
+        notes.append(
+            f"With under {FEWEST_TO_TUNE} molecules nothing is fitted: the temperature is the "
+            "spread of the scores."
+        )
+    weights = rule.ranker.weights or ()
+    if len(weights) == 1 and weights[0] * settings.sign < 0:
+        notes.append(
+            f"{'Lower' if weights[0] < 0 else 'Higher'} scores proved better, and are ranked so."
+        )
+    if n_molecules < _FEWEST_FOR_QVALUES:
+        notes.append(
+            f"q-values rest on only {n_molecules} molecules. They need {_FEWEST_FOR_QVALUES} "
+            "or more."
+        )
+    else:
+        notes += [
+            f"Few {level}s can pass an FDR: only {len(annotator.hidden)} spectra have a wrong "
+            f"{level} on their list, to show what a hit looks like when the truth is absent. "
+            "Keep the lower hits, or "
+            + ("search by mass." if level == FORMULA else "add standards that are not listed.")
+            for level, annotator in rule.annotators.items()
+            if len(annotator.hidden) < _FEWEST_FOR_QVALUES / 2
+        ]
+    return notes

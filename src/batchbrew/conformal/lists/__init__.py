@@ -1,0 +1,1 @@
+"""Candidate lists in one form. Only this package tells arrays from tables."""

@@ -1,0 +1,21 @@
+"""What the caller gave. Jobs `read` it, run stages on `each` part, and `present` the result."""
+
+from typing import Any
+
+import numpy as np
+
+from batchbrew.conformal.lists.arrays import CandidateArray
+from batchbrew.conformal.lists.tables import CandidateTable
+from batchbrew.errors import require
+from batchbrew.formats.io.paths import PathLike
+
+Candidates = CandidateArray | CandidateTable
+
+
+def candidates_of(given: Any, labels: Any, truth: PathLike | None) -> Candidates:
+    is_nested_list = isinstance(given, list) and given and isinstance(given[0], list | tuple)
+    if isinstance(given, np.ndarray) or is_nested_list:
+        require(truth is None, "A truth file goes with a table. An array has labels.")
+        return CandidateArray(given, labels)
+    require(labels is None, "labels go with an array. A table has the column is_correct.")
+    return CandidateTable(given, truth)

@@ -1,0 +1,187 @@
+"""Files or a frame as lists, wherever the rows of a list lie in the input."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.lists.form import Kept, Lists
+from batchbrew.conformal.provenance import Found
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.placement import with_whole_keys
+from batchbrew.engine.store import Partition, Piece, Store, TablePart, frame_bytes
+from batchbrew.engine.tasks import chunk_bytes, frame_tasks, reading_tasks
+from batchbrew.errors import listing, require
+from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.io.sources import Source, Span, find_sources
+from batchbrew.formats.molecules.annotation_tools import read_truth
+from batchbrew.formats.molecules.candidates import (
+    CandidateColumns,
+    CandidateLayout,
+    canonical_candidates,
+    evidence_column,
+)
+from batchbrew.formats.molecules.origins import Marks, take_marks
+from batchbrew.formats.tables.frames import Frame, is_frame, like
+from batchbrew.formats.tables.reader import FrameSpan, bundles, read, whole_frame
+from batchbrew.stats.hashing import combine
+from batchbrew.stats.segments import all_distinct, count_distinct
+
+
+class CandidateTable:
+    def __init__(self, given: Any, truth: PathLike | None) -> None:
+        self.given = given
+        self.sources = [] if is_frame(given) else find_sources(given)
+        self.truth = find_sources(truth) if truth else []
+
+    def read(self, engine: Engine, columns: CandidateColumns) -> tuple[str, ...]:
+        """Into partitions that hold whole lists. Returns the names of the evidence."""
+        # Text files have no types, so their identifiers are text.
+        is_typed = all(source.extension == "parquet" for source in self.sources)
+        truth = read_truth(self.truth) if self.truth else None
+        columns = replace(columns, keeps_integers=is_typed, truth=truth)
+        tasks: Sequence[Sequence[Span | FrameSpan]] = (
+            reading_tasks(engine, self.sources)
+            if self.sources
+            else frame_tasks(engine, whole_frame(self.given, columns)[1])
+        )
+        full = min(chunk_bytes(engine, len(tasks)), engine.budget.partition_bytes)
+        sizes = {"block": engine.budget.block_bytes, "full": full}
+        parts = engine.map("Reading", _parse, tasks, columns=columns, **sizes)
+        layout = _common_layout([each for part in parts for each in part.layouts], self.sources)
+        self.found = Found([m for part in parts for m in part.marks], layout.evidence_columns)
+        chunks = Dataset.of(engine, [chunk for part in parts for chunk in part.chunks])
+        rows = with_whole_keys(chunks, "spectrum_key")
+        filled = [p for p in rows.partitions if any(piece.rows for piece in p.pieces)]
+        self._rows = replace(rows, partitions=filled)
+        return tuple(layout.evidence)
+
+    def each(self, name: str, stage: Callable[..., Any], sign: int, **shared: Any) -> list[Any]:
+        """`stage(lists, store, **shared)` by partition. `sign` is -1 if lower scores are better."""
+        return self._rows.each(name, partial(_on_lists, stage, sign), **shared)
+
+    @staticmethod
+    def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
+        return store.emit(kept.table()), None
+
+    def present(self, tables: Mapping[str, Frame], kept: Sequence[Kept]) -> dict[str, Any]:
+        """For a frame, the tables are sorted frames of its kind."""
+        if not self.sources:
+            order = ("run", "spectrum_id", "rank", "candidate_id")
+            tables = {
+                name: like(self.given, table.sort(column for column in order if column in table))
+                for name, table in tables.items()
+            }
+        return {
+            "spectra": tables["spectra"],
+            "_sets": tables["sets"],
+            "molecules": tables["molecules"],
+        }
+
+
+@dataclass
+class _Parsed:
+    chunks: list[Piece] = field(default_factory=list)
+    layouts: list[CandidateLayout] = field(default_factory=list)
+    marks: list[Marks] = field(default_factory=list)
+
+
+def _parse(
+    spans: Sequence[Span | FrameSpan],
+    store: Store,
+    columns: CandidateColumns,
+    block: int,
+    full: int,
+) -> _Parsed:
+    parsed = _Parsed()
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for layout, batch in read(spans, columns, block):
+            if batch.frame.height:
+                parsed.layouts += [] if layout in parsed.layouts else [layout]
+                rows, marks = take_marks(canonical_candidates(batch, layout, columns.truth))
+                parsed.marks += [marks] if marks else []
+                yield rows
+
+    for bundle in bundles(frames(), frame_bytes, full):
+        parsed.chunks.append(store.put(pl.concat(bundle, how="diagonal_relaxed")))
+    return parsed
+
+
+def _common_layout(
+    layouts: Sequence[CandidateLayout], sources: Sequence[Source]
+) -> CandidateLayout:
+    where = listing((str(source.path) for source in sources), 3) or "The table"
+    require(layouts, f"{where}: there are no candidates to read.")
+
+    def shape(layout: CandidateLayout) -> set[str]:
+        typed = {**layout.roles, **layout.evidence, **layout.variables}
+        return {f"{name} ({layout.wanted[column]})" for name, column in typed.items()}
+
+    for layout in layouts:
+        require(
+            shape(layout) == shape(layouts[0]),
+            f"{layouts[0].where} and {layout.where} differ in the columns "
+            f"{listing(sorted(shape(layout) ^ shape(layouts[0])))}. Give all files the same "
+            "columns.",
+        )
+    return layouts[0]
+
+
+def _on_lists(
+    stage: Callable[..., Any], sign: int, rows: Partition, store: Store, **shared: Any
+) -> Any:
+    return stage(whole_lists(rows.read().rechunk(), sign), store, **shared)
+
+
+def whole_lists(table: pl.DataFrame, sign: int) -> Lists:
+    """Each spectrum's rows together, and each candidate once."""
+    lists = adjacent_lists(table)
+    if not all_distinct(lists.keys):
+        lists = adjacent_lists(table := table.sort("spectrum_key"))
+    pairs = combine(table["spectrum_key"].to_numpy(), table["candidate_key"].to_numpy())
+    if n_repeats := table.height - count_distinct(pairs):
+        return replace(adjacent_lists(_without_repeats(table, sign)), n_repeats=n_repeats)
+    return lists
+
+
+def adjacent_lists(table: pl.DataFrame) -> Lists:
+    stretches = table["spectrum_key"].rle().struct.unnest()
+    keys, lengths = stretches["value"].to_numpy(), stretches["len"].to_numpy().astype(np.int64)
+    evidence = [table[name].to_numpy() for name in _evidence_columns(table)]
+    lists = Lists(keys, lengths, evidence, np.zeros(0, int), np.zeros(len(keys), bool), table)
+    if "is_correct" in table.columns:
+        lists.correct_cells = table["is_correct"].arg_true().to_numpy().astype(np.int64)
+        lists.has_truth = np.logical_or.reduceat(
+            table["is_correct"].is_not_null().to_numpy(), lists.starts
+        )
+    return lists
+
+
+def _without_repeats(table: pl.DataFrame, sign: int) -> pl.DataFrame:
+    """A candidate that is listed twice keeps its best row, and is correct if either row is."""
+    pair, evidence = ["spectrum_key", "candidate_key"], _evidence_columns(table)
+    rest = [name for name in table.columns if name not in (*pair, *evidence)]
+    order = [*pair, pl.col(evidence[0]) * -sign, *(-pl.col(name) for name in evidence[1:]), *rest]
+    is_repeated = table.select(pl.len().over(pair) > 1).to_series()
+    merged = (
+        table.lazy()
+        .filter(is_repeated)
+        .sort(order)
+        .with_columns(pl.col("^is_correct$").max().over(pair))
+        .unique(pair, keep="first")
+    )
+    return (
+        pl.concat([table.lazy().filter(~is_repeated), merged])
+        .sort("spectrum_key")
+        .collect()
+        .rechunk()
+    )
+
+
+def _evidence_columns(table: pl.DataFrame) -> list[str]:
+    return [name for name in table.columns if name.startswith(evidence_column(""))]

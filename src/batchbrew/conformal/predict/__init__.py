@@ -1,0 +1,1 @@
+"""A rule applied to new spectra: sets, q-values and molecules."""

@@ -1,0 +1,113 @@
+"""The prediction job: cut each list, then give the top annotations their q-values."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE
+from batchbrew.conformal.lists.candidates import Candidates
+from batchbrew.conformal.lists.form import Kept, Lists, repeat_notes
+from batchbrew.conformal.predict import verdicts
+from batchbrew.conformal.predict.cutting import Cutter, cut, place_column
+from batchbrew.conformal.predict.molecules import molecule_table
+from batchbrew.conformal.predict.summary import Tally, notes, summarise
+from batchbrew.conformal.rule import Rule
+from batchbrew.conformal.thresholds.shift import SAMPLE_SPECTRA, Shift, find_shift
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.engine import Engine
+from batchbrew.engine.store import Partition, Piece, Store, TablePart
+from batchbrew.errors import require
+from batchbrew.formats.molecules.candidates import CandidateColumns, variable_column
+from batchbrew.stats.hashing import uniform
+
+_QVALUE_COLUMNS = {STRUCTURE: "qvalue", FORMULA: "formula_qvalue"}
+_SPECTRUM_COLUMNS = (
+    *("run", "spectrum_id", "n_candidates", "set_size", "group", "threshold", "flag"),
+    *("top_candidate", "confidence", "qvalue", "formula", "formula_qvalue", "covered"),
+)
+
+
+def apply_rule(
+    engine: Engine, rule: Rule, candidates: Candidates, reweight: bool, named: Mapping[str, str]
+) -> tuple[dict[str, list[TablePart]], dict[str, Any], list[Kept]]:
+    """The tables, the summary, and whatever sets were handed over in memory."""
+    settings = rule.settings
+    require(
+        not reweight or (settings.method != "neighbors" and settings.coverage_probability is None),
+        "Reweighting needs a marginal or cluster calibration without coverage_probability.",
+    )
+    candidates.read(engine, _columns(rule, named))
+    sign = rule.ranker.sign(settings.sign) if rule.nonconformity.revision >= 2 else settings.sign
+    cutter, shift = Cutter(rule), None
+    if reweight:
+        variables = candidates.each("Comparing", _variables, sign, cutter=cutter)
+        cutter = Cutter(rule, shift := _shift(rule, Dataset.of(engine, variables)))
+    cuts = candidates.each("Cutting", cut, sign, cutter=cutter, hand_over=candidates.hand_over)
+    spectra = Dataset.of(engine, [part.spectra for part in cuts])
+    shift = shift or _shift(rule, spectra)
+
+    qvalues, accepted, absent = {}, {}, {}
+    for level in cuts[0].counts:
+        counts = np.sum([part.counts[level] for part in cuts], axis=0)
+        qvalues[level], absent[level] = rule.annotators[level].qvalues(counts)
+        accepted[level] = verdicts.accepted(qvalues[level], counts)
+    spectra = spectra.map(with_qvalues, qvalues=qvalues)
+    written, tallies = zip(*spectra.each("Writing spectra", _write), strict=True)
+    tables = {
+        "spectra": list(written),
+        "sets": [part.sets for part in cuts if part.sets],
+        "molecules": molecule_table(spectra) if "candidate_key" in spectra.columns else [],
+    }
+    summary = summarise(rule, tallies, accepted, absent.get(STRUCTURE), shift, reweight)
+    summary["notes"] = notes(rule, summary, "formula" in spectra.columns)
+    summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
+    kept = [part.kept for part in cuts if part.kept]
+    return {name: table for name, table in tables.items() if table}, summary, kept
+
+
+def with_qvalues(rows: pl.LazyFrame, qvalues: Mapping[str, np.ndarray]) -> pl.DataFrame:
+    spectra = rows.rename({variable_column("confidence"): "confidence"}).collect(engine="in-memory")
+    for level, name in _QVALUE_COLUMNS.items():
+        if level in qvalues:
+            values = pl.Series(name, qvalues[level]).gather(spectra[place_column(level)])
+            spectra = spectra.with_columns(values)
+        elif level == STRUCTURE or "formula" in spectra:
+            spectra = spectra.with_columns(pl.lit(None, pl.Float64).alias(name))
+    return spectra
+
+
+def _columns(rule: Rule, named: Mapping[str, str]) -> CandidateColumns:
+    axes = [axis for axis in rule.groups.axes if axis.name in rule.settings.given_variables]
+    variables = {axis.name: axis.categories is None for axis in axes}
+    remedy = "The calibration was made with it. Add it, or calibrate without it."
+    return CandidateColumns(rule.evidence, variables, rule.settings.roles, remedy, named)
+
+
+def _variables(lists: Lists, store: Store, cutter: Cutter) -> Piece:
+    return store.put(cutter.rank(lists)[1])
+
+
+def _shift(rule: Rule, spectra: Dataset) -> Shift:
+    drawing = {"share": SAMPLE_SPECTRA / spectra.rows, "seed": rule.settings.seed}
+    return find_shift(
+        rule.spectra, pl.concat(spectra.each("Comparing", _sample, **drawing)).sort("key")
+    )
+
+
+def _sample(part: Partition, store: Store, share: float, seed: int) -> pl.DataFrame:
+    spectra = (
+        part.scan()
+        .select("key", pl.selectors.starts_with(variable_column("")))
+        .collect(engine="in-memory")
+    )
+    return spectra.filter(uniform(spectra["key"].to_numpy(), seed, "shift") < share)
+
+
+def _write(part: Partition, store: Store) -> tuple[TablePart, Tally]:
+    spectra = part.read()
+    table = spectra[[name for name in _SPECTRUM_COLUMNS if name in spectra]]
+    if "covered" in spectra:
+        table = table.with_columns(covered=pl.when(spectra["has_truth"]).then("covered"))
+    return store.emit(table), Tally.of(spectra)

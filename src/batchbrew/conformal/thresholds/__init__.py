@@ -1,0 +1,1 @@
+"""The score up to which a spectrum keeps its candidates."""
