@@ -25,7 +25,7 @@ def test_stored_trees_predict_what_scikit_learn_does():
     fitted = HistGradientBoostingClassifier(max_iter=20).fit(
         features, features[:, 0] ** 2 > random.random(3000)
     )
-    assert sum_trees(trees_of(fitted), features.T) == pytest.approx(
+    assert sum_trees(trees_of(fitted, features.T), features.T) == pytest.approx(
         fitted.decision_function(features)
     )
 

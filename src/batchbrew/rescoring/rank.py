@@ -22,6 +22,7 @@ from batchbrew.formats.tables.frames import (
     like,
     to_polars,
 )
+from batchbrew.formats.tables.limits import require_few_features
 from batchbrew.rescoring.training.folds import standardise
 from batchbrew.stats.grouping import Grouping, best_first, best_rows, sorting_order
 from batchbrew.stats.hashing import combine, hash_repetitive_text, seeded
@@ -69,6 +70,7 @@ def rank_within_groups(
     require(2 <= n_folds <= 100, "n_folds must be from 2 to 100.")
     require(max_rounds >= 1, "max_rounds must be at least 1.")
     require(len(feature_cols), "feature_cols is empty.")
+    require_few_features("The table", len(feature_cols))
     frame = collected(features)
     dtypes = {
         **dict.fromkeys([*feature_cols, initial_score_col], pl.Float64()),

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
@@ -55,7 +56,15 @@ def open_text(source: Source) -> Iterator[IO[bytes]]:
         elif (encoding := _encoding(head)) == "utf_8" and (b"\n" in head or b"\r" not in head):
             yield stream
         else:
-            yield io.BytesIO(io.TextIOWrapper(io.BytesIO(stream.read()), encoding).read().encode())
+            with tempfile.SpooledTemporaryFile(MAX_LINE_BYTES) as converted:
+                _convert(io.TextIOWrapper(stream, encoding), converted, source)
+                converted.seek(0)
+                yield converted
+
+
+def _convert(text: IO[str], converted: IO[bytes], source: Source) -> None:
+    while piece := text.read(HEAD_BYTES) + text.readline(MAX_LINE_BYTES + 1):
+        converted.write(within_line_limit(piece.encode(), source))
 
 
 def _encoding(head: bytes) -> str:
@@ -80,10 +89,16 @@ def read_text(source: Source) -> str:
 
 
 def read_line(stream: IO[bytes], source: Source) -> bytes:
-    line = stream.readline(MAX_LINE_BYTES + 1)
-    if len(line) > MAX_LINE_BYTES:
-        raise InputError(
-            f"{source.path} has a line over the limit of {MAX_LINE_BYTES >> 20} MB. "
-            "Check that it is a text table."
-        )
-    return line
+    return within_line_limit(stream.readline(MAX_LINE_BYTES + 1), source)
+
+
+def within_line_limit(lines: bytes, source: Source) -> bytes:
+    start = 0
+    while len(lines) - start > MAX_LINE_BYTES:
+        start = lines.rfind(b"\n", start, start + MAX_LINE_BYTES) + 1
+        if not start:
+            raise InputError(
+                f"{source.path} has a line over the limit of {MAX_LINE_BYTES >> 20} MB. "
+                "Check that it is a text table."
+            )
+    return lines

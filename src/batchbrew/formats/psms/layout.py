@@ -11,6 +11,7 @@ from batchbrew.formats.psms import engines, pin
 from batchbrew.formats.psms.evidence import is_charge_indicator, is_evidence, is_verdict
 from batchbrew.formats.tables.batch import NUMBER_OR_TEXT, Dtypes, Header, plain_name
 from batchbrew.formats.tables.exports import Export
+from batchbrew.formats.tables.limits import require_few_features
 
 _ALIASES = {
     "is_decoy": (
@@ -108,6 +109,7 @@ class PsmColumns:
             require(
                 roles.get("is_decoy") not in features.values(), "The label cannot be a feature."
             )
+        require_few_features(header.where, len(set(features.values()) - set(header.texts)))
         return PsmLayout(
             header.where,
             roles,

@@ -9,13 +9,13 @@ from typing import IO
 
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.io.sources import Source, Span
-from batchbrew.formats.io.streams import MAX_LINE_BYTES, open_text, read_line
+from batchbrew.formats.io.streams import MAX_LINE_BYTES, open_text, read_line, within_line_limit
 from batchbrew.formats.io.workbooks import with_sheet
 from batchbrew.formats.psms import pin
 from batchbrew.formats.tables.batch import Header, plain_name
 from batchbrew.formats.tables.cells import mostly_numbers
+from batchbrew.formats.tables.limits import MAX_COLUMNS
 
-MAX_COLUMNS = 20_000
 _MAX_TITLE_LINES = 50
 _PREVIEW_ROWS = 200
 
@@ -92,7 +92,8 @@ def read_dialect(
 def _split_header(line: bytes, separator: str, source: Source) -> list[str]:
     require(
         line.count(separator.encode()) < MAX_COLUMNS,
-        f"{source.path} has more than the limit of {MAX_COLUMNS:,} columns.",
+        f"{source.path} has more than the limit of {MAX_COLUMNS:,} columns. "
+        "Save it without those that the job does not need.",
     )
     try:
         text = line.decode("utf-8-sig").rstrip("\r\n")
@@ -165,7 +166,7 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
                 data += _rest_of_quoted_cell(stream, source, min(room, MAX_LINE_BYTES))
             if not data:
                 return
-            yield dialect, Block(source, offset, data)
+            yield dialect, Block(source, offset, within_line_limit(data, source))
             offset, data = offset + len(data), b""
 
 

@@ -70,4 +70,4 @@ def _fit_trees(features: np.ndarray, is_target: np.ndarray, seed: int) -> tuple[
         random_state=seed % 2**32,
     )
     with threadpool_limits(1, "openmp"):
-        return trees_of(classifier.fit(features.T, is_target))
+        return trees_of(classifier.fit(features.T, is_target), features)
