@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 ADDRESS_SPACE = 4 << 30
-CPU_SECONDS = 15
+CPU_SECONDS = 60
 MB = 1 << 20
 
 

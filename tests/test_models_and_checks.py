@@ -1,5 +1,7 @@
 """Flexible models, and the checks that keep their gains honest."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -28,6 +30,18 @@ def test_stored_trees_predict_what_scikit_learn_does():
     assert sum_trees(trees_of(fitted, features.T), features.T) == pytest.approx(
         fitted.decision_function(features)
     )
+
+
+@pytest.mark.parametrize("change", ["renamed", "of another meaning"])
+def test_trees_that_differ_from_scikit_learns_are_refused(change):
+    features = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
+    fitted = HistGradientBoostingClassifier(max_iter=2).fit(features, features[:, 0] > 0)
+    later = SimpleNamespace(decision_function=fitted.decision_function)
+    if change != "renamed":
+        later._predictors = fitted._predictors
+        later._baseline_prediction = fitted._baseline_prediction + 0.01
+    with pytest.raises(bb.JobError, match="cannot be exported"):
+        trees_of(later, features.T)
 
 
 def test_margins_are_to_the_best_rival():

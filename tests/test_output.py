@@ -69,3 +69,19 @@ def test_the_demo_shows_every_level():
     done = cli("demo")
     assert done.exit_code == 0
     assert all(level in done.stdout for level in ("psms", "peptides", "proteins", "true error"))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_written"),
+    [({}, True), ({"report": False}, False), ({"report": bb.render_report}, True)],
+)
+def test_out_writes_the_report(options, is_written, pins, tmp_path):
+    summary = bb.rescore(pins[0], out=tmp_path, max_iter=1, **options).summary
+    pages = [page.read_bytes() for page in tmp_path.glob("report.html")]
+    assert pages == [bb.render_report(summary)] * is_written
+
+
+def test_a_callers_own_report_is_left_alone(pins, tmp_path):
+    (tmp_path / "report.html").write_text("mine")
+    bb.rescore(pins[0], out=tmp_path, max_iter=1)
+    assert (tmp_path / "report.html").read_text() == "mine"

@@ -28,3 +28,8 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [repr(name)[:80] for name in islice(names, most + 1)]
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def in_words(items: Iterable[str], conjunction: str = "and") -> str:
+    *most, last = items
+    return f"{', '.join(most)} {conjunction} {last}" if most else last

@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-import batchbrew
 from batchbrew.cli.process import tune
 from batchbrew.errors import InputError, JobError
 
@@ -64,7 +63,7 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def job_keywords(values: Mapping[str, Any]) -> dict[str, Any]:
-    return given(values) | {"report": batchbrew.render_report}
+    return given(values) | {"report": True}
 
 
 def names(

@@ -19,7 +19,7 @@ def predict(tables: tuple[str, ...], calibration: str, **options: Any) -> None:
       batchbrew predict new.parquet --calibration calibration --out sets
       batchbrew predict new.tsv --calibration calibration --out sets --format tsv --reweight
     """
-    from batchbrew.conformal.predict.verdicts import headline
+    from batchbrew.report.molecules import headline
 
     summary = (
         batchbrew.Calibration.load(calibration).predict(tables, **job_keywords(options)).summary

@@ -100,7 +100,7 @@ class Calibration:
         return Prediction(summary, **candidates.present(tables, kept))
 
     def save(self, folder: PathLike) -> None:
-        with start_job({"out": folder}, [], FILES) as job:
+        with start_job({"out": folder, "report": False}, [], FILES) as job:
             job.finish({}, self.summary, self.rule.encode())
 
     @classmethod

@@ -28,6 +28,7 @@ from batchbrew.formats.results.tables import FORMATS, scan_table
 
 logger = logging.getLogger("batchbrew")
 _REPORT = "report.html"
+Renderer = Callable[[Mapping[str, Any]], bytes]
 
 
 class JobOptions(TypedDict, total=False):
@@ -41,14 +42,14 @@ class JobOptions(TypedDict, total=False):
     work_dir: PathLike | None
     n_partitions: int | None
     progress: bool
-    report: Callable[[Mapping[str, Any]], bytes] | None
+    report: bool | Renderer | None
 
 
 @dataclass
 class Job:
     engine: Engine
     output: OutputFolder | None
-    report: Callable[[Mapping[str, Any]], bytes] | None
+    report: Renderer | None
     inputs: list[Source]
     """The files that must not change while the job runs."""
     provenance: dict[str, Any] = field(default_factory=dict)
@@ -126,8 +127,9 @@ def start_job(
     """
     with ExitStack() as stack:
         output = output or stack.enter_context(locked_output(options))
+        report = _renderer(options, output)
         if output is not None:
-            names = [*outputs, *[_REPORT] * bool(options.get("report"))]
+            names = [*outputs, *[_REPORT] * bool(report)]
             output.require_room(names, [source.path for source in sources])
         folder = _work_folder(options.get("work_dir"), output)
         stack.enter_context(_writing_to(f"the work folder {folder}", ", or set work_dir"))
@@ -136,7 +138,7 @@ def start_job(
         resumable = output is not None and sources and recipe is not None
         with _engine(options, sources, store, recipe if resumable else None, other_bytes) as engine:
             cleanup.callback(_remove_work, folder, output)
-            job = Job(engine, output, options.get("report"), list(sources))
+            job = Job(engine, output, report, list(sources))
             try:
                 yield job
             except (KeyboardInterrupt, JobError):
@@ -196,6 +198,17 @@ def _executor(
             check_nodes(pool, sources, work_folder)
             limit = limit or pool.node_memory
         yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
+
+
+def _renderer(options: JobOptions, output: OutputFolder | None) -> Renderer | None:
+    if output is None or not (report := options.get("report", True)):
+        return None
+    if "report" not in options and output.has_foreign(_REPORT):
+        logger.warning("No report is written: %s is not batchbrew's.", output.path / _REPORT)
+        return None
+    from batchbrew.report import render_report  # its chart library takes time to load
+
+    return report if callable(report) else render_report
 
 
 def _remove_work(folder: Path, output: OutputFolder | None) -> None:

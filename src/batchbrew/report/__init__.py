@@ -7,7 +7,7 @@ from batchbrew.report import molecules, peptides
 
 
 def render_report(summary: Mapping[str, Any]) -> bytes:
-    """Pass this as a job's `report`, or call it on a result's `summary`."""
+    """The page of a result's `summary`, which a job with `out` writes as `report.html`."""
     pages = {
         "rescore": peptides.rescoring,
         "evaluate": peptides.rescoring,

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchbrew.conformal.predict.verdicts import headline
 from batchbrew.report.page import chart, page, section, table
 
 _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
@@ -132,3 +131,22 @@ def retrieval(summary: Mapping[str, Any]) -> bytes:
     return page(
         answers[summary["job"]].format(**summary), summary["notes"], [section("Input", problems)]
     )
+
+
+def headline(summary: Mapping[str, Any]) -> str:
+    if summary["accepted"] is None:
+        return "There are no q-values: calibrate again."
+    text = f"{summary['accepted']['0.1']:,} top annotations"
+    if formulas := summary["formulas_accepted"]:
+        text += f" and {formulas['0.1']:,} formulas"
+    if summary["absent_share"] is None:
+        absent = "The share of truths absent from the lists cannot be estimated."
+    else:
+        absent = (
+            f"An estimated {summary['absent_share']:.0%} of the truths are absent from the lists."
+        )
+    text += f" pass 10% FDR. {absent}"
+    if (errors := summary["measured"]) and errors["fdr"] is not None:
+        low, high = errors["fdr_interval"]
+        text += f" The annotations' measured FDR is {errors['fdr']:.1%} ({low:.1%} to {high:.1%})."
+    return text

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from batchbrew.errors import in_words
 from batchbrew.report.page import chart, page, section, table
-from batchbrew.rescoring.levels import LEVEL_NAMES
-from batchbrew.rescoring.summary.words import in_words
 
 _PEP_CHECKS = {
     "held-out decoys": "Held-out decoys: PEPs are fitted on half of the peptides, and the error is "
@@ -16,7 +15,8 @@ _PEP_CHECKS = {
 
 
 def rescoring(summary: Mapping[str, Any]) -> bytes:
-    found = in_words(f"{n:,} {LEVEL_NAMES[level]}" for level, n in summary["discoveries"].items())
+    names = _level_names(summary)
+    found = in_words(f"{n:,} {names[level]}" for level, n in summary["discoveries"].items())
     runs = f"{summary['n_runs']:,} run{'s' * (summary['n_runs'] != 1)}"
     given = (
         f"{summary['n_spectra']:,} spectra from {summary['n_rows']:,} rows"
@@ -28,6 +28,8 @@ def rescoring(summary: Mapping[str, Any]) -> bytes:
 
 
 def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator[str]:
+    names = _level_names(summary)
+
     def curve(counts: list[int]) -> Iterator[tuple[float, float]]:
         return zip(charts["qvalues"], counts, strict=True)
 
@@ -38,9 +40,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         if gain and is_whole and level in gain["before"]:
             lines["before"] = curve(gain["before"][level])
         figures.append(
-            chart(
-                LEVEL_NAMES[level][0].upper() + LEVEL_NAMES[level][1:], "q-value", "accepted", lines
-            )
+            chart(names[level][0].upper() + names[level][1:], "q-value", "accepted", lines)
         )
     before = f"Before rescoring, matches are ranked by {gain['start']}." if gain else ""
     yield section(
@@ -49,7 +49,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     if gain and not is_whole:
         figures = [
             chart(
-                LEVEL_NAMES[level],
+                names[level],
                 "q-value",
                 "accepted",
                 {"rescored": curve(gain["after"][level]), "before": curve(counts)},
@@ -85,6 +85,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
 
 
 def _checks(summary: Mapping[str, Any]) -> str:
+    names = _level_names(summary)
     if summary["leaks"]:
         leaks = f"These features give the label away: {', '.join(summary['leaks'])}."
     elif summary["leaks_checked"]:
@@ -92,8 +93,8 @@ def _checks(summary: Mapping[str, Any]) -> str:
     else:
         leaks = "Features were not checked for label leaks."
     rows = [
-        {"level": LEVEL_NAMES[level], **row}
-        for level in LEVEL_NAMES
+        {"level": names[level], **row}
+        for level in names
         for row in (summary["entrapment"] or {}).get(level, ())
         if row["fdr"] in (0.01, 0.05)
     ]
@@ -101,3 +102,9 @@ def _checks(summary: Mapping[str, Any]) -> str:
         "Entrapment bounds the true error as follows." if rows else "No entrapment was named."
     )
     return section("Checks", f"{leaks} {entrapment}", table(rows))
+
+
+def _level_names(summary: Mapping[str, Any]) -> dict[str, str]:
+    """The summaries of the first release do not name their levels."""
+    usual = {"psms": "PSMs", "proteins": "protein groups"}
+    return summary.get("level_names") or {n: usual.get(n, n) for n in summary["discoveries"]}

@@ -4,6 +4,7 @@ Folds, samples and tie-breaks come from it and saved models rely on it, so it mu
 Polars' own hash does change between versions.
 """
 
+import struct
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +13,9 @@ import polars as pl
 from batchbrew.stats.segments import as_bytes
 
 _GOLDEN = 0x9E3779B97F4A7C15
+_MIXERS = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_ALL_BITS = 2**64 - 1
+_FEW_ROWS = 16
 _LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], dtype=np.uint64)
 _BLOCK_ROWS = 32_768  # keeps the temporaries in cache
 
@@ -19,9 +23,9 @@ _BLOCK_ROWS = 32_768  # keeps the temporaries in cache
 def mix(values: np.ndarray) -> np.ndarray:
     """The SplitMix64 finaliser: a bijection in which every bit affects every other."""
     mixed = values ^ (values >> 30)
-    mixed *= 0xBF58476D1CE4E5B9
+    mixed *= _MIXERS[0]
     mixed ^= mixed >> 27
-    mixed *= 0x94D049BB133111EB
+    mixed *= _MIXERS[1]
     mixed ^= mixed >> 31
     return mixed
 
@@ -78,10 +82,23 @@ def _hash_block(text: pl.Series) -> np.ndarray:
     hashes = combine(lengths.view(np.uint64), word_at[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
     done = 8
     rows = np.flatnonzero(lengths > done)
-    while len(rows):
+    while len(rows) > _FEW_ROWS:
         left = lengths[rows] - done
         words = word_at[starts[rows] + done] & _LOW_BYTES[np.minimum(left, 8)]
         hashes[rows] = combine(hashes[rows], words)
         rows = rows[left > 8]
         done += 8
+    for row in rows:
+        rest = data[starts[row] + done : starts[row] + lengths[row]].tobytes()
+        hashes[row] = _continued(int(hashes[row]), rest)
     return hashes
+
+
+def _continued(value: int, rest: bytes) -> int:
+    """`combine` over the words of one text, for which NumPy's cost per call would be too high."""
+    for (word,) in struct.iter_unpack("<Q", rest + bytes(-len(rest) % 8)):
+        value = (value * _GOLDEN + word) & _ALL_BITS
+        value = (value ^ value >> 30) * _MIXERS[0] & _ALL_BITS
+        value = (value ^ value >> 27) * _MIXERS[1] & _ALL_BITS
+        value ^= value >> 31
+    return value

@@ -71,22 +71,3 @@ def alarms(summary: Mapping[str, Any]) -> list[str]:
             f"where the aim is {100 * aim:.4g}%. {remedy}"
         )
     return notes
-
-
-def headline(summary: Mapping[str, Any]) -> str:
-    if summary["accepted"] is None:
-        return "There are no q-values: calibrate again."
-    text = f"{summary['accepted']['0.1']:,} top annotations"
-    if formulas := summary["formulas_accepted"]:
-        text += f" and {formulas['0.1']:,} formulas"
-    if summary["absent_share"] is None:
-        absent = "The share of truths absent from the lists cannot be estimated."
-    else:
-        absent = (
-            f"An estimated {summary['absent_share']:.0%} of the truths are absent from the lists."
-        )
-    text += f" pass 10% FDR. {absent}"
-    if (errors := summary["measured"]) and errors["fdr"] is not None:
-        low, high = errors["fdr_interval"]
-        text += f" The annotations' measured FDR is {errors['fdr']:.1%} ({low:.1%} to {high:.1%})."
-    return text

@@ -84,6 +84,9 @@ class OutputFolder:
         self._swap()
         return {name: [self.path / file for file in table] for name, table in placed.items()}
 
+    def has_foreign(self, name: str) -> bool:
+        return (self.path / name).exists() and name not in self._our_files()
+
     def is_taken_over(self) -> bool:
         return not self._lease.is_held()
 

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.levels import LEVEL_NAMES
 from batchbrew.rescoring.levels.tables import Tables
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.settings import REPORTED_FDR
@@ -44,6 +45,7 @@ def summarise(
         "n_decoys": int(data.runs["n_decoys"].sum()),
         "fdr": REPORTED_FDR,
         "discoveries": {level: tally.at() for level, tally in tallies.items()},
+        "level_names": {level: LEVEL_NAMES[level] for level in tallies},
         "notes": notes,
         "pi0": settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
         "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 
-from batchbrew.errors import listing
+from batchbrew.errors import in_words, listing
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.levels import LEVEL_NAMES
 from batchbrew.rescoring.settings import REPORTED_FDR, Settings
 from batchbrew.rescoring.summary.tally import Tally
-from batchbrew.rescoring.summary.words import in_words
 
 
 def input_notes(data: Input, settings: Settings) -> list[str]:
