@@ -91,7 +91,7 @@ class CandidateArray:
         return store.emit(kept.table()) if store.table_format else None, kept
 
     def present(self, tables: Mapping[str, Frame], kept: Sequence[Kept]) -> dict[str, Any]:
-        mask = np.concatenate([part.mask for part in kept])
+        mask = np.concatenate([part.mask for part in kept]) if kept[1:] else kept[0].mask
         if mask.size < self.values.size:
             flags, mask = mask, ~np.isnan(self.values)
             mask[mask] = flags

@@ -134,22 +134,34 @@ class Lists:
     def of_spectra(self, spectra: np.ndarray) -> "Lists":
         if len(spectra) == len(self.keys):
             return self
-        return self.of_cells(spans(self.starts[spectra], self.lengths[spectra]))[0]
+        lengths, is_taken = self.lengths[spectra], np.zeros(len(self.keys), bool)
+        is_taken[spectra] = True
+        return self._subset(
+            spectra,
+            lengths,
+            spans(self.starts[spectra], lengths),
+            self.correct_cells[is_taken[self.correct_spectra]],
+        )
 
     def of_cells(self, cells: np.ndarray) -> tuple["Lists", np.ndarray]:
-        """The lists of these rising cells, to rank but not to report; and the spectra left."""
+        """The lists of these rising cells, and the spectra that are left."""
         lengths = np.diff(np.searchsorted(cells, self.starts), append=len(cells))
-        spectra = np.flatnonzero(lengths)
-        subset = replace(
+        spectra, correct = np.flatnonzero(lengths), cells[self.is_correct[cells]]
+        return self._subset(spectra, lengths[spectra], cells, correct), spectra
+
+    def _subset(
+        self, spectra: np.ndarray, lengths: np.ndarray, cells: np.ndarray, correct: np.ndarray
+    ) -> "Lists":
+        """It can be ranked, but has no identifiers to report."""
+        return replace(
             self,
             keys=self.keys[spectra],
-            lengths=lengths[spectra],
-            evidence=[values[cells] for values in self.evidence],
-            correct_cells=np.flatnonzero(self.is_correct[cells]),
+            lengths=lengths,
+            evidence=[values.take(cells) for values in self.evidence],
+            correct_cells=np.searchsorted(cells, correct),
             has_truth=self.has_truth[spectra],
             table=self.columns_at(cells, "candidate_key", "column", "formula"),
         )
-        return subset, spectra
 
 
 @dataclass

@@ -24,7 +24,7 @@ class Cutter:
     def __init__(self, rule: Rule, shift: Shift | None = None) -> None:
         self.rule = replace(rule, spectra=rule.spectra.clear())  # they need not travel
         self.seen = Seen.of(rule.spectra, rule.settings)
-        self.thresholds = Thresholds.of(rule.thresholds, rule.spectra, rule.settings, shift)
+        self.thresholds = Thresholds(rule.thresholds, rule.spectra, rule.settings, shift)
 
     def rank(self, lists: Lists) -> tuple[Ranked, pl.DataFrame]:
         ranked = Ranked(lists, self.rule.ranker)

@@ -9,10 +9,10 @@ import polars as pl
 from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE
 from batchbrew.conformal.lists.candidates import Candidates
 from batchbrew.conformal.lists.form import Kept, Lists, repeat_notes
-from batchbrew.conformal.predict import verdicts
+from batchbrew.conformal.predict import metrics, verdicts
 from batchbrew.conformal.predict.cutting import Cutter, cut, place_column
 from batchbrew.conformal.predict.molecules import molecule_table
-from batchbrew.conformal.predict.summary import Tally, notes, summarise
+from batchbrew.conformal.predict.summary import notes, summarise
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.thresholds.shift import SAMPLE_SPECTRA, Shift, find_shift
 from batchbrew.engine.dataset import Dataset
@@ -60,7 +60,8 @@ def apply_rule(
         "sets": [part.sets for part in cuts if part.sets],
         "molecules": molecule_table(spectra) if "candidate_key" in spectra.columns else [],
     }
-    summary = summarise(rule, tallies, accepted, absent.get(STRUCTURE), shift, reweight)
+    sums = pl.concat(tallies, how="diagonal")
+    summary = summarise(rule, sums, accepted, absent.get(STRUCTURE), shift, reweight)
     summary["notes"] = notes(rule, summary, "formula" in spectra.columns)
     summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
     kept = [part.kept for part in cuts if part.kept]
@@ -91,23 +92,20 @@ def _variables(lists: Lists, store: Store, cutter: Cutter) -> Piece:
 
 def _shift(rule: Rule, spectra: Dataset) -> Shift:
     drawing = {"share": SAMPLE_SPECTRA / spectra.rows, "seed": rule.settings.seed}
-    return find_shift(
-        rule.spectra, pl.concat(spectra.each("Comparing", _sample, **drawing)).sort("key")
+    sample = spectra.select("key", pl.selectors.starts_with(variable_column(""))).map(
+        _sample, **drawing
     )
+    return find_shift(rule.spectra, sample.collect("Comparing").sort("key"))
 
 
-def _sample(part: Partition, store: Store, share: float, seed: int) -> pl.DataFrame:
-    spectra = (
-        part.scan()
-        .select("key", pl.selectors.starts_with(variable_column("")))
-        .collect(engine="in-memory")
-    )
+def _sample(rows: pl.LazyFrame, share: float, seed: int) -> pl.DataFrame:
+    spectra = rows.collect(engine="in-memory")
     return spectra.filter(uniform(spectra["key"].to_numpy(), seed, "shift") < share)
 
 
-def _write(part: Partition, store: Store) -> tuple[TablePart, Tally]:
+def _write(part: Partition, store: Store) -> tuple[TablePart, pl.DataFrame]:
     spectra = part.read()
     table = spectra[[name for name in _SPECTRUM_COLUMNS if name in spectra]]
     if "covered" in spectra:
         table = table.with_columns(covered=pl.when(spectra["has_truth"]).then("covered"))
-    return store.emit(table), Tally.of(spectra)
+    return store.emit(table), metrics.tally(spectra)

@@ -1,16 +1,17 @@
 """Coverage, set size and ranking accuracy, with intervals that resample molecules."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from batchbrew.engine.store import collect
+
+FDR = 0.1
 _TOP_K = (5, 20)
-MOLECULE_BUCKETS = 1024  # whole molecules are pooled by hash, which bounds the driver's table
+_MOLECULE_BUCKETS = 1024  # whole molecules are pooled by hash, which bounds the driver's table
 _RESAMPLES = 400
 _FIXED_POINT = 2**30  # integer sums do not depend on their order
-_KEYS = ("group", "bucket", "set_size")
 _RATIOS = {
     "coverage": ("covered", "n"),
     "mean_set_size": ("size", "n"),
@@ -20,31 +21,42 @@ _RATIOS = {
 }
 
 
-def count_outcomes(spectra: pl.DataFrame) -> pl.DataFrame:
-    """Sums over the spectra that list their truth, which merge by addition."""
-    rank, size = pl.col("true_rank"), pl.col("set_size")
+def tally(spectra: pl.DataFrame) -> pl.DataFrame:
+    """All the sums behind a summary. They merge by addition, and most need the truth."""
+    rank, size, is_right = pl.col("true_rank"), pl.col("set_size"), pl.col("top_correct")
+    keys = [pl.col("group")]
     terms = {
-        "n": pl.lit(1),
-        "scaled_n": pl.lit(_FIXED_POINT),
-        "covered": pl.col("covered"),
-        "size": size,
-        "relative_size": size * _FIXED_POINT // pl.col("n_candidates"),
-        "top_1": pl.col("top_correct"),
-        **{f"top_{k}": rank.is_between(1, k) | pl.col("top_correct") for k in _TOP_K},
-        "rank": rank,
+        "n_spectra": size.is_not_null(),
+        "n_candidates": pl.col("n_candidates"),
+        "n_kept": size,
+        "n_empty": size == 0,
+        "n_flagged": pl.col("flag").is_not_null(),
     }
-    known = spectra.lazy().filter(rank > 0)
-    rows = known.select("group", "set_size", bucket=pl.col("molecule") % MOLECULE_BUCKETS, **terms)
-    return rows.group_by(_KEYS).agg(pl.all().cast(pl.Int64).sum()).collect()
+    if "covered" in spectra:
+        keys += [size, (pl.col("molecule") % _MOLECULE_BUCKETS).alias("bucket")]
+        is_listed, is_known = rank > 0, pl.col("has_truth")
+        is_accepted = is_known & (pl.col("qvalue") <= FDR)
+        terms |= {
+            "n": is_listed,
+            "scaled_n": is_listed.cast(pl.Int64) * _FIXED_POINT,
+            "covered": pl.col("covered"),
+            "size": size * is_listed,
+            "relative_size": size * is_listed * _FIXED_POINT // pl.col("n_candidates"),
+            "top_1": is_right,
+            **{f"top_{k}": rank.is_between(1, k) | is_right for k in _TOP_K},
+            "rank": rank,
+            "n_known": is_known,
+            "n_accepted": is_accepted,
+            "n_wrong": is_accepted & ~is_right,
+        }
+    sums = spectra.lazy().select(*keys, **terms).group_by(pl.exclude(terms)).sum()
+    return collect(sums.cast(pl.Int64), spectra.height)
 
 
-def summarise(
-    parts: Sequence[pl.DataFrame | None], alpha: float, seed: int
-) -> dict[str, Any] | None:
-    tables = [part for part in parts if part is not None and part.height]
-    if not tables:
+def set_metrics(sums: pl.DataFrame, alpha: float, seed: int) -> dict[str, Any] | None:
+    """Over the spectra that list their truth."""
+    if "n" not in sums or (counts := sums.filter(pl.col("n") > 0)).is_empty():
         return None
-    counts = pl.concat(tables).group_by(_KEYS).agg(pl.all().sum())
     counts = counts.with_columns(pl.col("bucket").rank("dense") - 1)
     n_buckets = counts["bucket"].n_unique()
     draws = np.random.default_rng(seed % 2**32).multinomial(
@@ -71,7 +83,7 @@ def _estimates(counts: pl.DataFrame, weights: np.ndarray) -> dict[str, np.ndarra
     buckets = counts["bucket"].to_numpy()
     sums = {
         name: weights @ np.bincount(buckets, counts[name].to_numpy(), weights.shape[1])
-        for name in counts.drop(_KEYS).columns
+        for name in {name for ratio in _RATIOS.values() for name in ratio}
     }
     sizes, places = np.unique(counts["set_size"].to_numpy(), return_inverse=True)
     histogram = np.zeros((weights.shape[1], len(sizes)))

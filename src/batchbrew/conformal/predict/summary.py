@@ -1,7 +1,7 @@
 """What a prediction says of itself."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import polars as pl
@@ -11,48 +11,22 @@ from batchbrew.conformal.annotations.qvalues import AbsentShare
 from batchbrew.conformal.predict import metrics, verdicts
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.thresholds.shift import Shift
-from batchbrew.engine.store import collect
 
 _NOTABLE_ABSENT_SHARE = 0.2
-
-
-@dataclass
-class Tally:
-    """Sums over a partition's spectra. The last two need the truth."""
-
-    totals: pl.DataFrame
-    outcomes: pl.DataFrame | None = None
-    errors: pl.DataFrame | None = None
-
-    @classmethod
-    def of(cls, spectra: pl.DataFrame) -> "Tally":
-        by_group = spectra.lazy().group_by("group")
-        totals = by_group.agg(
-            n_spectra=pl.len(),
-            n_candidates=pl.col("n_candidates").sum(),
-            n_kept=pl.col("set_size").sum(),
-            n_empty=(pl.col("set_size") == 0).sum(),
-            n_flagged=pl.col("flag").count(),
-        )
-        tally = cls(collect(totals.cast(pl.Int64), spectra.height))
-        if "covered" in spectra:
-            tally.outcomes = metrics.count_outcomes(spectra)
-            tally.errors = verdicts.count_errors(spectra)
-        return tally
+_TOTALS = ("n_spectra", "n_candidates", "n_kept", "n_empty", "n_flagged")
 
 
 def summarise(
     rule: Rule,
-    tallies: Sequence[Tally],
+    sums: pl.DataFrame,
     accepted: Mapping[str, Mapping[str, int]],
     absent: AbsentShare | None,
     shift: Shift,
     reweight: bool,
 ) -> dict[str, Any]:
     settings = rule.settings
-    by_group = pl.concat(part.totals for part in tallies).group_by("group").sum().sort("group")
+    by_group = sums.group_by("group").agg(pl.col(_TOTALS).sum()).sort("group")
     total = by_group.drop("group").sum().row(0, named=True)
-    outcomes = [part.outcomes for part in tallies]
     return {
         "job": "predict",
         **total,
@@ -62,14 +36,14 @@ def summarise(
         "formulas_accepted": accepted.get(FORMULA),
         "absent_share": absent and absent.estimate,
         "assumed_absent_share": absent and absent.assumed,
-        "measured": verdicts.measured([p.errors for p in tallies if p.errors is not None]),
+        "measured": verdicts.measured(sums),
         "shift": {
             "auc": shift.auc,
             "detected": shift.detected,
             "reweighted": reweight,
             "effective_n": shift.effective_size(rule.spectra) if reweight else None,
         },
-        "metrics": metrics.summarise(outcomes, settings.alpha, settings.seed),
+        "metrics": metrics.set_metrics(sums, settings.alpha, settings.seed),
         "settings": asdict(settings),
     }
 

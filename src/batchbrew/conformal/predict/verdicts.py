@@ -1,14 +1,13 @@
 """What a prediction says of its top annotations: how many pass, and how many of them are wrong."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.predict.metrics import MOLECULE_BUCKETS
+from batchbrew.conformal.predict.metrics import FDR
 
-FDR = 0.1
 _Q_THRESHOLDS = np.arange(1, 51) / 100
 
 
@@ -17,28 +16,13 @@ def accepted(qvalues: np.ndarray, counts: np.ndarray) -> dict[str, int]:
     return {f"{q:g}": n for q, n in zip(_Q_THRESHOLDS, passing.tolist(), strict=True)}
 
 
-def count_errors(spectra: pl.DataFrame) -> pl.DataFrame:
-    """Sums over the spectra with known truth, which merge by addition."""
-    passes = (pl.col("qvalue") <= FDR).fill_null(False)
-    return (
-        spectra.lazy()
-        .filter("has_truth")
-        .group_by(bucket=pl.col("molecule") % MOLECULE_BUCKETS)
-        .agg(
-            n_spectra=pl.len(),
-            n_absent=(pl.col("true_rank") == 0).sum(),
-            n_accepted=passes.sum(),
-            n_wrong=(passes & ~pl.col("top_correct")).sum(),
-        )
-        .collect()
-    )
-
-
-def measured(parts: Sequence[pl.DataFrame]) -> dict[str, Any] | None:
+def measured(sums: pl.DataFrame) -> dict[str, Any] | None:
     """The error at q ≤ 0.1, with a 95% interval that counts molecules."""
-    if not any(part.height for part in parts):
+    if "n_known" not in sums or not sums["n_known"].sum():
         return None
-    counts = pl.concat(parts).cast(pl.Int64).group_by("bucket").sum().sort("bucket")
+    known = {"n_spectra": "n_known", "n_absent": pl.col("n_known") - pl.col("n")}
+    counts = sums.select("bucket", "n_accepted", "n_wrong", **known).group_by("bucket").sum()
+    counts = counts.filter(pl.col("n_spectra") > 0).sort("bucket")
     total = counts.drop("bucket").sum().row(0, named=True)
     fdr = interval = None
     if n := total["n_accepted"]:

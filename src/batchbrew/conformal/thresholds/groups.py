@@ -167,7 +167,8 @@ def find_groups(
     )
     is_categorical = len(axes) == 1 and axes[0].categories is not None
     most = n_dimensions + 1 if is_categorical else _MOST_GROUPS
-    for count in range(min(most, int(count_distinct(molecules) // smallest)), 1, -1):
+    n_molecules = count_distinct(molecules)
+    for count in range(min(most, int(n_molecules // smallest)), 1, -1):
         if is_categorical:  # the commonest categories, and one group for the rest
             centres = np.eye(count, n_dimensions) * (np.arange(count) < count - 1)[:, None]
         elif n_dimensions == 1:
@@ -175,8 +176,10 @@ def find_groups(
         else:
             centres = _k_means(points(axes, tuning), count, seed)
         members = Groups(axes, centres).assign(calibration)
-        filled = np.flatnonzero(np.bincount(members))
-        if all(count_distinct(molecules[members == group]) >= smallest for group in filled):
+        filled = np.flatnonzero(sizes := np.bincount(members))
+        if n_molecules < len(molecules):
+            sizes[filled] = [count_distinct(molecules[members == group]) for group in filled]
+        if sizes[filled].min() >= smallest:
             return Groups(axes, centres[filled])
     return Groups(axes, np.zeros((1, n_dimensions)))
 

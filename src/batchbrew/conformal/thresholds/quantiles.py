@@ -46,33 +46,27 @@ def clusters_of(spectra: pl.DataFrame, n_groups: int, settings: Settings) -> lis
     return [spectra.filter(group=group) for group in range(n_groups)]
 
 
-@dataclass(frozen=True)
 class Thresholds:
     """Gives new spectra their thresholds."""
 
-    settings: Settings
-    of_groups: Sequence[Threshold]
-    neighbors: Neighbors | None = None
-    shift: Shift | None = None
-    weighted: Sequence[WeightedScores] = ()
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         of_groups: Sequence[Threshold],
-        calibration: pl.DataFrame,
+        known: pl.DataFrame,
         settings: Settings,
         shift: Shift | None,
-    ) -> "Thresholds":
-        if TOO_FEW in (threshold.flag for threshold in of_groups):
-            return cls(settings, of_groups)
-        if settings.method == "neighbors":
-            return cls(settings, of_groups, Neighbors(calibration, settings))
-        if shift is None:
-            return cls(settings, of_groups)
-        groups = clusters_of(calibration, len(of_groups), settings)
-        weighted = [WeightedScores.of(g["score"].to_numpy(), shift.weights(g)) for g in groups]
-        return cls(settings, of_groups, shift=shift, weighted=weighted)
+    ) -> None:
+        self.settings, self.of_groups, self.shift = settings, of_groups, shift
+        is_local = settings.method == "neighbors" and of_groups[0].flag != TOO_FEW
+        self.neighbors = Neighbors(known, settings) if is_local else None
+        self.weighted = (
+            [
+                WeightedScores.of(cluster["score"].to_numpy(), shift.weights(cluster))
+                for cluster in clusters_of(known, len(of_groups), settings)
+            ]
+            if shift
+            else []
+        )
 
     def for_spectra(
         self, spectra: pl.DataFrame, groups: np.ndarray
