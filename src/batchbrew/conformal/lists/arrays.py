@@ -85,6 +85,9 @@ class CandidateArray:
     def each(self, name: str, stage: Callable[..., Any], sign: int, **shared: Any) -> list[Any]:
         return self._engine.map(name, _on_lists, self._parts, stage=stage, **shared)
 
+    def release(self) -> None:
+        del self._parts
+
     @staticmethod
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
         """Most callers want only the mask, so the table of sets is made on demand."""

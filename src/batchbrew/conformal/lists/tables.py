@@ -64,6 +64,10 @@ class CandidateTable:
         """`stage(lists, store, **shared)` by partition. `sign` is -1 if lower scores are better."""
         return self._rows.each(name, partial(_on_lists, stage, sign), **shared)
 
+    def release(self) -> None:
+        """Free what was read."""
+        del self._rows
+
     @staticmethod
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
         return store.emit(kept.table()), None

@@ -45,6 +45,7 @@ def apply_rule(
         variables = candidates.each("Comparing", _variables, sign, cutter=cutter)
         cutter = Cutter(rule, shift := _shift(rule, Dataset.of(engine, variables)))
     cuts = candidates.each("Cutting", cut, sign, cutter=cutter, hand_over=candidates.hand_over)
+    candidates.release()
     spectra = Dataset.of(engine, [part.spectra for part in cuts])
     shift = shift or _shift(rule, spectra)
 

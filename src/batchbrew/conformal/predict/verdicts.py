@@ -20,7 +20,7 @@ def measured(sums: pl.DataFrame) -> dict[str, Any] | None:
     """The error at q ≤ 0.1, with a 95% interval that counts molecules."""
     if "n_known" not in sums or not sums["n_known"].sum():
         return None
-    known = {"n_spectra": "n_known", "n_absent": pl.col("n_known") - pl.col("n")}
+    known = {"n_spectra": pl.col("n_known"), "n_absent": pl.col("n_known") - pl.col("n")}
     counts = sums.select("bucket", "n_accepted", "n_wrong", **known).group_by("bucket").sum()
     counts = counts.filter(pl.col("n_spectra") > 0).sort("bucket")
     total = counts.drop("bucket").sum().row(0, named=True)

@@ -43,7 +43,8 @@ def clusters_of(spectra: pl.DataFrame, n_groups: int, settings: Settings) -> lis
     """The calibration spectra behind each threshold."""
     if settings.method != "cluster":
         return [spectra]
-    return [spectra.filter(group=group) for group in range(n_groups)]
+    members = spectra.partition_by("group", as_dict=True)
+    return [members.get((group,), spectra.clear()) for group in range(n_groups)]
 
 
 class Thresholds:
