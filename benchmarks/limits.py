@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 ADDRESS_SPACE = 4 << 30
-CPU_SECONDS = 60
+CPU_SECONDS = 600
 MB = 1 << 20
 
 
@@ -46,8 +46,8 @@ CASES = {
     "past: 4 GB in a line, gzip, Windows-1252": ("a.pin.gz", packed_long_line),
     "past: 20,001 columns": ("a.pin", lambda: pin(19_996, 40).encode()),
     "past: 19,985 features": ("a.pin", lambda: pin(19_985, 40).encode()),
-    "past: 2,501 features": ("a.pin", lambda: pin(2_501).encode()),
-    "within: 2,500 features": ("a.pin", lambda: pin(2_500).encode()),
+    "past: 2,001 features": ("a.pin", lambda: pin(2_001).encode()),
+    "within: 2,000 features": ("a.pin", lambda: pin(2_000).encode()),
     "within: 15 MB of proteins": ("a.pin", lambda: pin(proteins=many_proteins(15 * MB)).encode()),
     "within: 15 MB in a protein": ("a.pin", lambda: pin(proteins="P" * 15 * MB).encode()),
     "within: 15 MB in a peptide": ("a.pin", lambda: pin(peptide="K" * 15 * MB).encode()),

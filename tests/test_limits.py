@@ -22,7 +22,7 @@ def test_a_long_line_in_the_middle_is_refused(name, encoding, tmp_path):
 
 def test_too_many_features_are_refused_and_the_remedy_helps(tmp_path):
     (path := tmp_path / "run.pin").write_text(pin(MAX_FEATURES + 1, 200))
-    with pytest.raises(bb.InputError, match="limit is 2,500"):
+    with pytest.raises(bb.InputError, match="limit is 2,000"):
         bb.rescore(path)
     assert bb.rescore(path, feature_cols=["f0", "f1"]).summary["features"] == ["f0", "f1"]
 

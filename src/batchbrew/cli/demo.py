@@ -57,7 +57,8 @@ def _candidate_sets(out: str | None) -> None:
         )
     accepted = prediction.spectra.filter(prediction.spectra["qvalue"] <= 0.1)["top_candidate"]
     absent = prediction.summary["absent_share"]
-    wrong = 1 - accepted.is_in(new.filter("is_correct")["candidate_id"].implode()).mean()
+    is_right = accepted.is_in(new.filter("is_correct")["candidate_id"].implode())
+    wrong = 1 - is_right.to_numpy().mean()
     click.echo(
         f"\n  Half of the truths are absent; the estimate is {absent:.0%}."
         f"\n  {len(accepted):,} top annotations pass 10% FDR; their true error is {wrong:.1%}."

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack, overload
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from batchbrew.conformal.calibrate.job import learn_rule
 from batchbrew.conformal.lists.candidates import candidates_of
@@ -17,24 +18,25 @@ from batchbrew.engine.job import JobOptions, start_job
 from batchbrew.errors import require
 from batchbrew.formats.io.paths import PathLike, as_path
 from batchbrew.formats.results import documents, output
-from batchbrew.formats.tables.frames import Frame
+from batchbrew.formats.tables.frames import Files, Frame, Kind
 
+Scores = np.ndarray | Sequence[Sequence[float]]
 _OUTPUTS = ("sets", "spectra", "molecules")
 
 
 @dataclass(repr=False)
-class Prediction:
+class Prediction(Generic[Kind]):
     summary: dict[str, Any]
-    spectra: Frame
+    spectra: Kind
     """One row per spectrum, also where its set is empty."""
-    _sets: Frame | Callable[[], Frame]
+    _sets: Kind | Callable[[], Kind]
     mask: np.ndarray | None = None
     """For an array: which of its cells are kept."""
-    molecules: Frame | None = None
+    molecules: Kind | None = None
     """One row per top candidate: its best annotation, its runs and its number of spectra."""
 
     @property
-    def sets(self) -> Frame:
+    def sets(self) -> Kind:
         """One row per kept candidate."""
         if callable(self._sets):
             self._sets = self._sets()
@@ -62,10 +64,21 @@ class Calibration:
     rule: Rule
     summary: dict[str, Any]
 
+    @overload
     def predict(
         self,
-        table: Any,
-        labels: Any = None,
+        table: Scores,
+        labels: ArrayLike | None = None,
+        *,
+        reweight: bool = False,
+        **options: Unpack[JobOptions],
+    ) -> Prediction[pl.DataFrame]: ...
+
+    @overload
+    def predict(
+        self,
+        table: Files | Kind,
+        labels: ArrayLike | None = None,
         *,
         reweight: bool = False,
         truth: PathLike | None = None,
@@ -74,7 +87,21 @@ class Calibration:
         is_correct_col: str | None = None,
         run_col: str | None = None,
         **options: Unpack[JobOptions],
-    ) -> Prediction:
+    ) -> Prediction[Kind]: ...
+
+    def predict(
+        self,
+        table: Files | Scores | Frame,
+        labels: ArrayLike | None = None,
+        *,
+        reweight: bool = False,
+        truth: PathLike | None = None,
+        spectrum_id_col: str | None = None,
+        candidate_id_col: str | None = None,
+        is_correct_col: str | None = None,
+        run_col: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Prediction[Any]:
         """A shortlist for each spectrum, and a q-value for its top candidate.
 
         `table` and `labels` are as for `calibrate`; the truth is optional and gives metrics.
@@ -117,8 +144,8 @@ class Calibration:
 
 
 def calibrate(
-    table: Any,
-    labels: Any = None,
+    table: Files | Scores | Frame,
+    labels: ArrayLike | None = None,
     *,
     alpha: float = 0.1,
     nonconformity: str = "lac",

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
@@ -15,7 +15,7 @@ from batchbrew.formats.io.sources import Source, find_sources, with_names
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.psms.text_results import is_search_result
 from batchbrew.formats.results.output import OutputFolder
-from batchbrew.formats.tables.frames import Frame, collected, is_frame
+from batchbrew.formats.tables.frames import Files, Frame, Kind, collected, is_frame
 from batchbrew.formats.tables.reader import whole_frame
 from batchbrew.rescoring.cohorts.membership import fingerprints
 from batchbrew.rescoring.cohorts.stored import StoredCohort
@@ -26,12 +26,11 @@ from batchbrew.rescoring.settings import MODELS, Settings, Training
 from batchbrew.rescoring.training.model import Model
 
 logger = logging.getLogger("batchbrew")
-Matches = PathLike | Iterable[PathLike] | Frame
 _RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
 
 
 def rescore(
-    features: Matches,
+    features: Files | Kind,
     *,
     is_decoy_col: str = "is_decoy",
     spectrum_id_col: str = "spectrum_id",
@@ -58,7 +57,7 @@ def rescore(
     entrapment: str | None = None,
     entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
-) -> RescoreResult:
+) -> RescoreResult[Kind]:
     """Learn a score from targets and decoys, and give q-values and PEPs at every level.
 
     Parameters
@@ -129,7 +128,7 @@ def rescore(
         with locked_output(options) as output:
             cohort = StoredCohort.open(extend)
             _refuse_training("extend uses the cohort's own model", for_training, seed, cohort.model)
-            return _for_files(request.extending(cohort), features, options, output)
+            return _for_files(request.extending(cohort), cast(Files, features), options, output)
     if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
         request = request.training(Training(model, **for_training), estimator)
     else:
@@ -149,7 +148,7 @@ def _refuse_training(reason: str, given: Iterable[str], seed: int | None, model:
 
 
 def evaluate(
-    features: Matches,
+    features: Files | Kind,
     *,
     score_col: str = "score",
     lower_is_better: bool = False,
@@ -169,7 +168,7 @@ def evaluate(
     entrapment: str | None = None,
     entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
-) -> RescoreResult:
+) -> RescoreResult[Kind]:
     """The result of `rescore` for a given score, which is ranked and reported as it is."""
     named = _named(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
@@ -194,13 +193,15 @@ def _named(*columns: str | None) -> Mapping[str, str]:
     return named
 
 
-def carry_out(request: Request, given: Matches, options: JobOptions) -> RescoreResult:
-    return (_for_frame if is_frame(given) else _for_files)(request, given, options)
+def carry_out(request: Request, given: Files | Kind, options: JobOptions) -> RescoreResult[Kind]:
+    if is_frame(given):
+        return _for_frame(request, given, options)
+    return _for_files(request, cast(Files, given), options)
 
 
 def _for_files(
-    request: Request, given: Matches, options: JobOptions, output: OutputFolder | None = None
-) -> RescoreResult:
+    request: Request, given: Files, options: JobOptions, output: OutputFolder | None = None
+) -> RescoreResult[Any]:
     cohort, recipe = request.cohort, request.recipe if request.can_resume else None
     sources, notes = _files_to_read(request, given)
     if cohort and not sources:
@@ -216,7 +217,7 @@ def _for_files(
     return as_result(outcome, outcome.tables)
 
 
-def _files_to_read(request: Request, given: Matches) -> tuple[list[Source], list[str]]:
+def _files_to_read(request: Request, given: Files) -> tuple[list[Source], list[str]]:
     """And notes on the others, which are shown at once since they may explain a failure."""
     notes: list[str] = []
     takes_text = partial(is_search_result, named=request.columns.named)
@@ -238,7 +239,7 @@ def _files_to_read(request: Request, given: Matches) -> tuple[list[Source], list
 
 def _as_it_is(
     cohort: StoredCohort, options: JobOptions, output: OutputFolder | None
-) -> RescoreResult:
+) -> RescoreResult[Any]:
     """The result of adding nothing to a cohort."""
     summary = cohort.summary | {"fingerprints": cohort.members.fingerprints}
     if output is None or (
@@ -252,7 +253,7 @@ def _as_it_is(
     return as_result(Outcome(tables, summary, cohort.model), tables)
 
 
-def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreResult:
+def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreResult[Any]:
     frame = collected(given)
     layout, span = whole_frame(frame, request.columns)
     proteins = layout.roles.get("proteins")

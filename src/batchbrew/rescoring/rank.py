@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Generic
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,8 @@ from batchbrew.errors import require
 from batchbrew.formats.tables.batch import TRUTH_VALUES
 from batchbrew.formats.tables.cells import typed
 from batchbrew.formats.tables.frames import (
-    Frame,
+    Kind,
+    PandasFrame,
     collected,
     feature_table,
     frame_batch,
@@ -33,10 +35,10 @@ _TRAINING_ROWS = 200_000
 
 
 @dataclass(repr=False)
-class RankResult:
-    scores: Frame
+class RankResult(Generic[Kind]):
+    scores: Kind
     """`score`, and `rank` from 1 within the group, for each input row."""
-    feature_weights: Frame
+    feature_weights: pl.DataFrame | PandasFrame
     negative_top_rate: float
     """The share of groups whose top candidate is a known negative."""
     n_rounds: int
@@ -46,7 +48,7 @@ class RankResult:
 
 
 def rank_within_groups(
-    features: Frame,
+    features: Kind,
     *,
     group_col: str,
     negative_col: str,
@@ -58,7 +60,7 @@ def rank_within_groups(
     tol: float = 0.01,
     C: float = 0.1,
     seed: int = 42,
-) -> RankResult:
+) -> RankResult[Kind]:
     """Rank competing candidates, such as the sites of a modification, by a learned score.
 
     Features are centred within each group. A group's top candidate that is not a known negative

@@ -2,13 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 import polars as pl
 
 from batchbrew.formats.psms.labels import marks_targets
 from batchbrew.formats.psms.layout import PsmLayout
-from batchbrew.formats.tables.frames import Frame, feature_table, is_pandas, like, to_polars
+from batchbrew.formats.tables.frames import (
+    Frame,
+    Kind,
+    PandasFrame,
+    feature_table,
+    is_pandas,
+    like,
+    to_polars,
+)
 from batchbrew.rescoring.job import OUTPUT_TABLES, Outcome
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.training.model import Model
@@ -18,28 +26,28 @@ _ROLES = ("spectrum_id", "run", "is_decoy", "peptidoform", "peptide", "proteins"
 
 
 @dataclass(repr=False)
-class RescoreResult:
+class RescoreResult(Generic[Kind]):
     """Tables are of the kind that went in: pandas, Polars, or LazyFrames for paths."""
 
-    psms: Frame
+    psms: Kind
     """The winning matches, decoys included."""
-    peptidoforms: Frame
-    peptides: Frame | None
-    proteins: Frame | None
+    peptidoforms: Kind
+    peptides: Kind | None
+    proteins: Kind | None
     pi0: float
     """Decoys per target among the winners."""
     n_iterations: list[int]
-    feature_weights: Frame
+    feature_weights: pl.DataFrame | PandasFrame
     """Features × folds, on standardised features."""
-    runs: Frame | None = None
-    run_peptides: Frame | None = None
+    runs: Kind | None = None
+    run_peptides: Kind | None = None
     """Each run's peptides that pass 1% both in the run and in the cohort."""
     model: Model | None = None
     summary: dict[str, Any] = field(default_factory=dict)
-    further_tables: dict[str, Frame | None] = field(default_factory=dict)
+    further_tables: dict[str, Kind | None] = field(default_factory=dict)
     """Those of any other level, which are attributes too."""
 
-    def __getattr__(self, name: str) -> Frame | None:
+    def __getattr__(self, name: str) -> Kind | None:
         if name not in vars(self).get("further_tables", ()):
             raise AttributeError(f"a RescoreResult has no attribute {name!r}")
         return self.further_tables[name]
@@ -51,7 +59,9 @@ class RescoreResult:
         return f"<RescoreResult: {found} at 1% FDR>"
 
 
-def as_result(outcome: Outcome, tables: Mapping[str, Frame], kind: Frame = None) -> RescoreResult:
+def as_result(
+    outcome: Outcome, tables: Mapping[str, Frame], kind: Frame | None = None
+) -> RescoreResult[Any]:
     model = outcome.model
     weights = (
         feature_table(kind, list(model.features), model.weights_by_fold())

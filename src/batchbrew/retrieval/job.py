@@ -14,7 +14,7 @@ from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.io.sources import SPECTRA, find_sources
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.molecules.spectra import read_spectra
-from batchbrew.formats.tables.frames import Frame, is_frame, like
+from batchbrew.formats.tables.frames import is_frame, like
 from batchbrew.retrieval.spectra.annotated import Problems, with_truth
 from batchbrew.retrieval.structures.library import Library
 
@@ -34,7 +34,7 @@ class Work:
         tables: dict[str, list[TablePart]],
         summary: dict[str, Any],
         files: Mapping[str, bytes],
-    ) -> dict[str, Frame]:
+    ) -> dict[str, Any]:
         tables["problems"] = [self.job.engine.store.emit(self.problems.table())]
         summary["notes"] = self.problems.notes()
         results = self.job.finish(tables, summary, files)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Any, Generic, Unpack
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from batchbrew.errors import require, require_choice
 from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY, stamp
-from batchbrew.formats.tables.frames import Frame, is_frame
+from batchbrew.formats.tables.frames import Files, Frame, Kind, is_frame
 from batchbrew.retrieval.evidence import peaks as evidence
 from batchbrew.retrieval.evidence.fragments import MOST_ATOMS
 from batchbrew.retrieval.evidence.network import FingerprintModel
@@ -26,10 +26,10 @@ _PAIRS_PER_TASK = 50_000
 
 
 @dataclass(repr=False)
-class Retrieval:
-    candidates: Frame
+class Retrieval(Generic[Kind]):
+    candidates: Kind
     """The table that `calibrate` and `predict` read."""
-    problems: Frame
+    problems: Kind
     """Each spectrum or structure that was skipped or changed, and why."""
     summary: dict[str, Any]
 
@@ -41,8 +41,8 @@ class Retrieval:
 
 
 def retrieve(
-    spectra: Any,
-    candidates: Any,
+    spectra: Files | Kind,
+    candidates: Files | Frame | Mapping[str, Sequence[str]],
     *,
     model: FingerprintModel | PathLike | None = None,
     by: str = "mass",
@@ -55,7 +55,7 @@ def retrieve(
     seed: int = 42,
     cache_dir: PathLike | None = None,
     **options: Unpack[JobOptions],
-) -> Retrieval:
+) -> Retrieval[Kind]:
     """Score each spectrum's candidate structures.
 
     Parameters

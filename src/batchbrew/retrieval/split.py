@@ -1,6 +1,6 @@
 """`split`: folds for testing a retrieval model on familiar and on new chemistry."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import polars as pl
@@ -8,7 +8,7 @@ import polars as pl
 from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
 from batchbrew.formats.io.paths import PathLike
-from batchbrew.formats.tables.frames import Frame
+from batchbrew.formats.tables.frames import Files, Kind
 from batchbrew.retrieval.job import opened
 from batchbrew.retrieval.spectra.annotated import Problems
 from batchbrew.retrieval.structures.library import fingerprint_matrix
@@ -22,14 +22,14 @@ _BLOCK_ROWS = 512
 
 
 def split(
-    spectra: Any,
+    spectra: Files | Kind,
     *,
     scenario: str = "S2",
     by: str | None = None,
     seed: int = 42,
     cache_dir: PathLike | None = None,
     **options: Unpack[JobOptions],
-) -> Frame:
+) -> Kind:
     """Annotated spectra with a `fold` of train, val, calibration or test.
 
     `by` is the unit that is never divided: "spectrum" (the default in S1), "molecule", "cluster"

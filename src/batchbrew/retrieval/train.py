@@ -8,6 +8,7 @@ from batchbrew.engine.job import JobOptions
 from batchbrew.engine.store import Store
 from batchbrew.errors import require
 from batchbrew.formats.io.paths import PathLike
+from batchbrew.formats.tables.frames import Files, Frame
 from batchbrew.retrieval.evidence import network
 from batchbrew.retrieval.evidence.network import FingerprintModel
 from batchbrew.retrieval.job import HAS_NO_PEAKS, only_fold, opened
@@ -15,7 +16,7 @@ from batchbrew.retrieval.structures.library import fingerprint_matrix
 
 
 def train(
-    spectra: Any,
+    spectra: Files | Frame,
     *,
     members: int = 2,
     epochs: int = 20,

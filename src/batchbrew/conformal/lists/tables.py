@@ -26,7 +26,7 @@ from batchbrew.formats.molecules.candidates import (
     evidence_column,
 )
 from batchbrew.formats.molecules.origins import Marks, take_marks
-from batchbrew.formats.tables.frames import Frame, is_frame, like
+from batchbrew.formats.tables.frames import is_frame, like
 from batchbrew.formats.tables.reader import FrameSpan, bundles, read, whole_frame
 from batchbrew.stats.hashing import combine
 from batchbrew.stats.segments import all_distinct, count_distinct
@@ -72,7 +72,7 @@ class CandidateTable:
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
         return store.emit(kept.table()), None
 
-    def present(self, tables: Mapping[str, Frame], kept: Sequence[Kept]) -> dict[str, Any]:
+    def present(self, tables: Mapping[str, Any], kept: Sequence[Kept]) -> dict[str, Any]:
         """For a frame, the tables are sorted frames of its kind."""
         if not self.sources:
             order = ("run", "spectrum_id", "rank", "candidate_id")

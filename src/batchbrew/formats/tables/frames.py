@@ -2,31 +2,47 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
+from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.tables.batch import ROW, Batch, Header, Origin
 
-Frame = Any
-"""A Polars DataFrame or LazyFrame, or a pandas DataFrame."""
+if TYPE_CHECKING:
+    from pandas import DataFrame as PandasFrame
+    from typing_extensions import TypeVar
+
+    Kind = TypeVar("Kind", bound="Frame", default=pl.LazyFrame)
+    """The kind of frame that a caller gives, and gets back. Files give LazyFrames."""
+else:
+    from typing import TypeVar
+
+    Kind = TypeVar("Kind")
+
+    class PandasFrame:
+        """Stands for `pandas.DataFrame` in annotations at run time."""
 
 
-def is_pandas(data: object) -> bool:
+Frame: TypeAlias = pl.DataFrame | pl.LazyFrame | PandasFrame
+Files: TypeAlias = PathLike | Iterable[PathLike]
+
+
+def is_pandas(data: object) -> TypeGuard[PandasFrame]:
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
 
 
-def is_frame(data: object) -> bool:
+def is_frame(data: object) -> TypeGuard[Frame]:
     return isinstance(data, pl.DataFrame | pl.LazyFrame) or is_pandas(data)
 
 
-def collected(frame: Frame) -> Frame:
+def collected(frame: Frame) -> pl.DataFrame | PandasFrame:
     return frame.collect() if isinstance(frame, pl.LazyFrame) else frame
 
 
-def frame_header(frame: Frame) -> Header:
+def frame_header(frame: pl.DataFrame | PandasFrame) -> Header:
     if is_pandas(frame):
         names = [str(name) for name in frame.columns]
         require(len(set(names)) == len(names), "The table has two columns of one name. Rename one.")
@@ -46,7 +62,7 @@ def integer_columns(frame: pl.DataFrame) -> tuple[str, ...]:
     return tuple(name for name, t in types if t.is_integer() and t not in (pl.UInt64, pl.Int128))
 
 
-def to_polars(frame: Frame, columns: Iterable[str]) -> pl.DataFrame:
+def to_polars(frame: pl.DataFrame | PandasFrame, columns: Iterable[str]) -> pl.DataFrame:
     if not is_pandas(frame):
         return frame[list(columns)]
     labels = {str(label): label for label in frame.columns}
@@ -73,7 +89,7 @@ def frame_batch(frame: pl.DataFrame, first_row: int = 0) -> Batch:
     return Batch(frame.rechunk().with_row_index(ROW, first_row), [origin])
 
 
-def like(original: Frame, table: pl.DataFrame, index: Any = None) -> Frame:
+def like(original: Frame, table: pl.DataFrame, index: Any = None) -> Any:
     """`table` as the kind of frame that the caller gave."""
     if not is_pandas(original):
         return table.lazy() if isinstance(original, pl.LazyFrame) else table
@@ -88,7 +104,7 @@ def _to_pandas(column: pl.Series) -> Any:
     return column.to_list() if column.dtype == pl.List else column.to_numpy(writable=True)
 
 
-def feature_table(original: Frame, features: list[str], columns: dict[str, Any]) -> Frame:
+def feature_table(original: Frame, features: list[str], columns: dict[str, Any]) -> Any:
     """One row per feature: named by the index in pandas, by a column in Polars."""
     if is_pandas(original):
         pandas = sys.modules["pandas"]

@@ -3,7 +3,7 @@
 from batchbrew.errors import require
 
 MAX_COLUMNS = 20_000
-MAX_FEATURES = 2_500  # training holds matrices of features × features
+MAX_FEATURES = 2_000  # training holds matrices of features × features
 
 
 def require_few_features(where: str, n_features: int) -> None:
