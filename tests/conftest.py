@@ -17,6 +17,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_overhead():
+    """Tiny memory limits then force spilling and are not refused, in subprocesses too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BATCHBREW_PROCESS_MB", "0")
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     if not SHARED_DATA.is_dir():

@@ -100,7 +100,9 @@ def test_the_decoy_tag_is_read_off_the_decoy_rows(form):
 @given(st.lists(st.sets(st.integers(0, 8), min_size=1, max_size=6), min_size=1, max_size=90))
 def test_each_protein_joins_a_largest_one_that_has_all_its_peptides(lists):
     table = pl.DataFrame({"proteins": ["\t".join(map(str, names)) for names in lists]})
-    graph = Graph.of(table.with_columns(only_decoys=False), None)
+    graph = Graph.of(
+        table.with_columns(only_decoys=False).with_row_index("number").iter_slices(40), None
+    )
     evidence = [{n for n, names in enumerate(lists) if int(name) in names} for name in graph.names]
     expected = [
         min((-len(other), place) for place, other in enumerate(evidence) if own <= other)[1]

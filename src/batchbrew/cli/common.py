@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from batchbrew.cli.process import tune
+from batchbrew.engine.budget import is_low
 from batchbrew.errors import InputError, JobError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -19,7 +20,8 @@ class JobCommand(click.Command):
     """Ends with one message and status 2 when the user can mend the failure."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        tune(None if ctx.params.get("ray") else ctx.params.get("n_jobs"))
+        threads = None if ctx.params.get("ray") else ctx.params.get("n_jobs")
+        tune(threads, is_low(ctx.params.get("memory_limit")))
         if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
             sys.stdout.reconfigure(errors="backslashreplace")
         handler = logging.StreamHandler()

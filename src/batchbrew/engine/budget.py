@@ -1,5 +1,6 @@
 """A memory limit to the sizes that keep a job within it."""
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -12,8 +13,13 @@ from batchbrew.errors import InputError
 
 _MB = 1 << 20
 _DEFAULT_SHARE = 0.6
-_PROCESS_BYTES = 300 * _MB
-_RAY_NODE_BYTES = 700 * _MB
+_PROCESS_MB = 300
+_OVERHEAD_VARIABLE = "BATCHBREW_PROCESS_MB"
+_PROCESSES_PER_RAY_NODE = 7 / 3
+_SMALLEST_SHARE = 1 / 4  # of a default limit, for the data
+_LEAST_ROOM = 1 / 10  # for the data, beside each byte of overhead
+_SLACK = 160 * _MB  # what a process's share leaves for the allocators, or for one large task
+_LOW_LIMIT = 1500 * _MB
 _COPIES_PER_STAGE = 5  # a stage holds its input, its output and temporaries
 _LARGEST_PARTITION = 192 * _MB  # larger ones are no faster
 
@@ -24,13 +30,31 @@ class Budget:
     held_bytes: int
     """How much may stay in memory between stages."""
 
+    workers: int = 1
+    free: int = 0
+    """What the limit leaves for data."""
+    limit: int | None = None
+    """The caller's own. A default is only an aim, and refuses no job."""
+
     @classmethod
-    def within(cls, limit: int, workers: int, on_ray: bool) -> "Budget":
+    def within(cls, limit: int, workers: int, on_ray: bool, is_given: bool = False) -> "Budget":
         """`limit` and `workers` are those of one machine."""
-        fixed = _PROCESS_BYTES + on_ray * (_RAY_NODE_BYTES + workers * _PROCESS_BYTES // 2)
-        free = max(limit - fixed, limit // 4)
+        processes = 1 + on_ray * (_PROCESSES_PER_RAY_NODE + workers / 2)
+        fixed = int(processes * float(os.environ.get(_OVERHEAD_VARIABLE, _PROCESS_MB)) * _MB)
+        if is_given:
+            least = fixed * (1 + _LEAST_ROOM)
+            _require(limit, least, "Ray and its workers" if on_ray else "a process")
+        free = limit - fixed if is_given else max(limit - fixed, int(limit * _SMALLEST_SHARE))
         partition = min(free // (2 * workers * _COPIES_PER_STAGE), _LARGEST_PARTITION)
-        return cls(max(partition, _MB // 16), 0 if on_ray else free // 3)
+        held = 0 if on_ray else free // 3
+        return cls(max(partition, _MB // 16), held, workers, free, limit if is_given else None)
+
+    def tasks_at_once(self, task_bytes: float, what: str) -> int | None:
+        """How many tasks that cannot be divided fit, if not one for each worker."""
+        if self.limit is not None:
+            _require(self.limit, self.limit - self.free + task_bytes - _SLACK, what)
+        fitting = int(self.free // max(task_bytes, 1))
+        return max(fitting, 1) if fitting < self.workers else None
 
     @property
     def largest_partition(self) -> int:
@@ -43,6 +67,14 @@ class Budget:
         return min(self.partition_bytes // 2, 16 * _MB)
 
 
+def _require(limit: int, least: float, what: str) -> None:
+    if limit < least:
+        raise InputError(
+            f"A memory limit of {limit / 1e6:,.0f}MB is too low for {what}. "
+            f"Set memory_limit to {math.ceil(least / 1e7) * 10}MB or more."
+        )
+
+
 def parse_size(size: int | str) -> int:
     match = re.fullmatch(r"\s*(\d*\.?\d+)\s*([kmgt]?)(i?)b?\s*", str(size), re.IGNORECASE)
     if match:
@@ -51,6 +83,13 @@ def parse_size(size: int | str) -> int:
         if amount >= 10**6:
             return amount
     raise InputError(f"The memory limit must be 1MB or more, such as 4GB or 500MB, not {size!r}.")
+
+
+def is_low(limit: str | None) -> bool:
+    """Whether the memory that allocators keep for reuse would take much of this limit."""
+    with suppress(InputError):  # the job itself reports a wrong one
+        return limit is not None and parse_size(limit) < _LOW_LIMIT
+    return False
 
 
 def default_limit() -> int:

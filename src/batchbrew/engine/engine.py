@@ -25,6 +25,7 @@ class Engine:
     progress: bool = False
     records: Records | None = None
     _on_actors: bool = False
+    _at_once: int | None = None
     _uses: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -54,14 +55,26 @@ class Engine:
         left = [place for place in range(len(items)) if place not in results]
         task = partial(stage, store=self.store, **shared)
         with self._progress_bar(label, len(left)) as advance:
-            for index, result in self.executor.run(task, [items[p] for p in left], self._on_actors):
-                results[left[index]] = result
+            for place, result in self._run(task, items, left):
+                results[place] = result
                 if records is not None:
-                    records.save(names[left[index]], result)
-                self.store.release(p for p in spent(items[left[index]]) if p.extent is None)
+                    records.save(names[place], result)
+                self.store.release(p for p in spent(items[place]) if p.extent is None)
                 advance()
         self.store.sweep()
         return [results[place] for place in range(len(items))]
+
+    def _run(
+        self, task: Callable[[Any], R], items: Sequence[Any], places: list[int]
+    ) -> Iterator[tuple[int, R]]:
+        size = self._at_once or max(len(places), 1)
+        for wave in (places[start : start + size] for start in range(0, len(places), size)):
+            for index, result in self.executor.run(task, [items[p] for p in wave], self._on_actors):
+                yield wave[index], result
+
+    def with_room(self, task_bytes: float, what: str) -> "Engine":
+        """This engine, for tasks that cannot be divided. Only as many run at once as fit."""
+        return replace(self, _at_once=self.budget.tasks_at_once(task_bytes, what))
 
     @property
     def actors(self) -> "Engine":

@@ -186,9 +186,10 @@ def _executor(
     require(workers is None or workers >= 1, "n_jobs must be 1 or more, or -1 for all cores.")
     address, limit = options.get("ray"), options.get("memory_limit")
     limit = None if limit is None else parse_size(limit)
+    is_given = limit is not None
     if not address:
         with closing(ThreadExecutor(min(workers or usable_cores(), usable_cores()))) as local:
-            yield local, Budget.within(limit or default_limit(), local.threads, on_ray=False)
+            yield local, Budget.within(limit or default_limit(), local.threads, False, is_given)
         return
     from batchbrew.engine.executors.preflight import check_nodes
     from batchbrew.engine.executors.ray_pool import RayExecutor
@@ -197,7 +198,7 @@ def _executor(
         if address != "local":
             check_nodes(pool, sources, work_folder)
             limit = limit or pool.node_memory
-        yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, on_ray=True)
+        yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, True, is_given)
 
 
 def _renderer(options: JobOptions, output: OutputFolder | None) -> Renderer | None:

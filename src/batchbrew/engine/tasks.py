@@ -1,7 +1,9 @@
 """Input to tasks that fit the budget and keep every worker busy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store, frame_bytes
@@ -14,6 +16,7 @@ _SMALLEST_TASK = 2 << 20  # below this, a task costs more than it saves
 WORTH_SHARING = 48 << 20  # likewise for merging what several workers make of one run
 _COST_OF_OPENING = 16 << 10
 _COMPRESSION_RATIO = 4
+_CELL_BYTES = 64  # generous, since the size of text is not known beforehand
 _QUOTING = ("tsv", "csv", "tab", "txt", "")
 
 
@@ -75,7 +78,25 @@ def chunk_bytes(engine: Engine, n_tasks: int) -> int:
 
 
 def frame_tasks(engine: Engine, whole: FrameSpan) -> list[list[FrameSpan]]:
-    frame, size = whole.frame, max(frame_bytes(whole.frame), 1)
+    frame = whole.frame
+    if isinstance(frame, pl.LazyFrame):
+        spans = list(_streamed(engine, whole))
+        if len(spans) != 1 or isinstance(frame := spans[0].frame, pl.LazyFrame):
+            return [[span] for span in spans]
+    size = max(frame_bytes(frame), 1)
     rows = int(frame.height * task_bytes(engine, size) / size) + 1
     starts = range(0, frame.height, rows)
     return [[FrameSpan(whole.header, frame.slice(start, rows), start)] for start in starts]
+
+
+def _streamed(engine: Engine, whole: FrameSpan) -> Iterator[FrameSpan]:
+    """The caller's query runs once, into the store, since its rows may come in any order."""
+    query, first_row = whole.frame.lazy(), 0
+    size = min(engine.budget.partition_bytes, WORTH_SHARING)
+    n_rows = max(size // (_CELL_BYTES * len(query.collect_schema())), 1)
+    batches = (batch for batch in query.collect_batches(chunk_size=n_rows) if batch.height)
+    for bundle in bundles(batches, frame_bytes, size):
+        piece = engine.store.put(pl.concat(bundle))
+        rows = piece.scan() if piece.frame is None else piece.frame
+        yield FrameSpan(whole.header, rows, first_row)
+        first_row += piece.rows

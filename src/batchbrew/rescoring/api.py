@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
 
+import polars as pl
+
 from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
@@ -15,7 +17,7 @@ from batchbrew.formats.io.sources import Source, find_sources, with_names
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.psms.text_results import is_search_result
 from batchbrew.formats.results.output import OutputFolder
-from batchbrew.formats.tables.frames import Files, Frame, Kind, collected, is_frame
+from batchbrew.formats.tables.frames import Files, Frame, Kind, is_frame
 from batchbrew.formats.tables.reader import whole_frame
 from batchbrew.rescoring.cohorts.membership import fingerprints
 from batchbrew.rescoring.cohorts.stored import StoredCohort
@@ -254,14 +256,14 @@ def _as_it_is(
 
 
 def _for_frame(request: Request, given: Frame, options: JobOptions) -> RescoreResult[Any]:
-    frame = collected(given)
-    layout, span = whole_frame(frame, request.columns)
+    layout, span = whole_frame(given, request.columns)
     proteins = layout.roles.get("proteins")
     is_named = layout.keeps_rows and request.columns.names("proteins")
-    if proteins and is_named and not span.frame[proteins].dtype.is_nested():
+    if proteins and is_named and not span.frame.collect_schema()[proteins].is_nested():
         request = replace(request, settings=replace(request.settings, protein_keys=True))
     with start_job(options, [], OUTPUTS) as job:
-        outcome = run(job, frame_tasks(job.engine, span), request)
-        tables = in_callers_terms(outcome.tables, given, frame, span.frame, layout)
+        outcome = run(job, tasks := frame_tasks(job.engine, span), request)
+        used = pl.concat(part.frame.lazy() for (part,) in tasks)
+        tables = in_callers_terms(outcome.tables, given, used, layout)
         job.lends_work_files = False
     return as_result(outcome, tables, given)

@@ -15,7 +15,6 @@ from batchbrew.formats.tables.frames import (
     feature_table,
     is_pandas,
     like,
-    to_polars,
 )
 from batchbrew.rescoring.job import OUTPUT_TABLES, Outcome
 from batchbrew.rescoring.levels import LEVELS
@@ -91,8 +90,7 @@ def as_result(
 def in_callers_terms(
     tables: Mapping[str, pl.LazyFrame],
     given: Frame,
-    frame: Frame,
-    used: pl.DataFrame,
+    used: pl.LazyFrame,
     layout: PsmLayout,
 ) -> dict[str, Frame]:
     """Tables with the caller's column names, key types, row order and kind of frame.
@@ -103,7 +101,7 @@ def in_callers_terms(
     psms = tables["psms"]
     if roles:
         psms = psms if "run" in roles else psms.drop("run_qvalue")
-        results = {"psms": _psms(psms, given, frame, used, roles)}
+        results = {"psms": _psms(psms, given, used, roles)}
     else:
         results = {"psms": like(given, psms.sort("run", "spectrum_id", "psm_id").collect())}
     keys = {**roles, "protein": roles.get("proteins"), "is_decoy": None, "score": None}
@@ -111,7 +109,7 @@ def in_callers_terms(
         table = tables[name].collect().rechunk()
         own = {c: column for c in table.columns if (column := keys.get(c))}
         table = table.with_columns(
-            _as_type(table[c], used[column].dtype) for c, column in own.items()
+            _as_type(table[c], used.collect_schema()[column]) for c, column in own.items()
         )
         order = _KEYS.get(name) or [c for c in ("run", "peptide") if c in table]
         results[name] = like(given, table.sort(order).rename(own))
@@ -126,20 +124,19 @@ def _as_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
     return numbers if numbers.count() >= (keys != "").sum() else keys
 
 
-def _psms(
-    psms: pl.LazyFrame, given: Frame, frame: Frame, used: pl.DataFrame, roles: Mapping[str, str]
-) -> Frame:
+def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, roles: Mapping[str, str]) -> Frame:
     identifiers = list(dict.fromkeys(roles[role] for role in _ROLES if role in roles))
     added = psms.select("row", "is_decoy", "score", "qvalue", "pep", pl.col("^.+_qvalue$"))
     table = added.collect().sort("row")
     rows, table = table["row"].to_numpy(), table.drop("row")
     # The caller's column may mark targets, or hold words, and some of its decoys may be targets.
     label = roles.get("is_decoy")
-    if label and used[label].dtype == pl.Boolean and not marks_targets(label):
+    if label and used.collect_schema()[label] == pl.Boolean and not marks_targets(label):
         table = table.rename({"is_decoy": label})
-    if is_pandas(frame):
-        own = frame[
-            [label for name in identifiers for label in frame.columns if str(label) == name]
+    if is_pandas(given):
+        own = given[
+            [label for name in identifiers for label in given.columns if str(label) == name]
         ]
         return own.iloc[rows].assign(**{c.name: c.to_numpy(writable=True) for c in table})
-    return like(given, to_polars(frame, identifiers)[rows].with_columns(table))
+    own = used.select(pl.selectors.by_name(identifiers)).collect()
+    return like(given, own[rows].with_columns(table))

@@ -19,7 +19,6 @@ def fit_svm(
     Finite Newton method (Keerthi and DeCoste 2005). Only margin violators enter a step, so a
     warm start costs a few passes over the data. Rows of zero cost take no part.
     """
-    identity = np.eye(len(columns))
     weights = np.zeros(len(columns)) if start is None else start.copy()
     slack = 1 - signs * (weights.astype(columns.dtype) @ columns)
     root_costs = np.sqrt(costs)
@@ -29,10 +28,13 @@ def fit_svm(
         scaled *= root_costs[active]
         residuals = (root_costs * slack)[active]
         gradient = weights - 2 * (scaled @ (residuals * signs[active]))
-        gram = (scaled @ scaled.T).astype(float)
+        hessian = scaled @ scaled.T
+        del scaled  # with thousands of features, each of these is as large as the sample
+        hessian = np.multiply(hessian, 2, dtype=float)
         # Rounding in float32 can make the Gram matrix of collinear columns indefinite.
-        hessian = identity + 2 * gram * (1 + 1e-6 * identity)
+        np.fill_diagonal(hessian, 1 + hessian.diagonal() * (1 + 1e-6))
         step = -np.linalg.solve(hessian, gradient)
+        del hessian
         objective = weights @ weights / 2 + float(residuals @ residuals)
         gain = -(gradient @ step)
         if gain <= _RELATIVE_GAIN * objective:
@@ -52,13 +54,16 @@ def fit_svm(
 
 def fit_lda(columns: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) -> np.ndarray:
     """Fisher's discriminant. The ridge lets collinear and constant columns through."""
-    classes = [
-        columns.compress(rows, axis=1).T.astype(float) for rows in (is_positive, ~is_positive)
-    ]
-    means = [rows.mean(axis=0) for rows in classes]
-    centred = [rows - mean for rows, mean in zip(classes, means, strict=True)]
-    within = sum(rows.T @ rows for rows in centred) / len(is_positive)
-    return np.linalg.solve(within + ridge * np.eye(len(columns)), means[0] - means[1])
+    means, within = [], np.zeros((len(columns), len(columns)))
+    for is_own in (is_positive, ~is_positive):
+        rows = columns.compress(is_own, axis=1).T.astype(float)
+        means.append(rows.mean(axis=0))
+        rows -= means[-1]
+        within += rows.T @ rows
+        del rows
+    within /= len(is_positive)
+    np.fill_diagonal(within, within.diagonal() + ridge)
+    return np.linalg.solve(within, means[0] - means[1])
 
 
 def weighted_sum(

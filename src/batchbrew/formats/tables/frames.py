@@ -50,6 +50,7 @@ def frame_header(frame: pl.DataFrame | PandasFrame) -> Header:
         numeric = [name for name, dtype in kinds if dtype.kind in "iuf"]
         integers = tuple(str(name) for name, dtype in frame.dtypes.items() if dtype.kind == "i")
     else:
+        frame = pl.DataFrame(schema=frame.collect_schema())
         names = frame.columns
         numeric = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
         integers = integer_columns(frame)

@@ -8,13 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from batchbrew.errors import InputError
-from batchbrew.formats.io.paths import for_polars
+from batchbrew.formats.io.paths import for_polars, read_range
 from batchbrew.formats.io.sources import Source, Span
 from batchbrew.formats.tables.batch import ROW, Batch, Dtypes, Header, Origin
 from batchbrew.formats.tables.cells import mostly_numbers, typed
 from batchbrew.formats.tables.frames import integer_columns
 
 _PREVIEW_ROWS = 200
+_FOOTER_BYTES_PER_CHUNK = 150
+_COPIES_OF_TEXT = 8  # protein lists are split and joined again
 
 
 def scan(path: Path) -> pl.LazyFrame:
@@ -47,13 +49,29 @@ def describe(source: Source, table: pl.LazyFrame) -> Header:
 
 def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> Iterator[Batch]:
     source = span.source
-    table = table.select(pl.selectors.by_name(*dtypes))
-    step = max(size // (16 * len(dtypes)), 1)
+    n_columns, table = len(table.collect_schema()), table.select(pl.selectors.by_name(*dtypes))
+    preview = table.select(~pl.selectors.numeric()).head(_PREVIEW_ROWS).collect()
+    text_bytes = int(preview.estimated_size()) // max(preview.height, 1)
+    step = max(size // (16 * len(dtypes) + _COPIES_OF_TEXT * text_bytes), 1)
     first, end = span.bounds(table.select(pl.len()).collect().item())
+    # Any slice loads its row group, so a large one is read some columns at a time.
+    names, n_passes = list(dtypes), -(-_row_group_bytes(source, n_columns) // size)
+    width = max(len(names) // max(n_passes, 1), 1)
+    passes = [
+        table.select(pl.selectors.by_name(names[at : at + width]))
+        for at in range(0, len(names), width)
+    ]
     for start in range(first, end, step):
-        frame = table.slice(start, min(step, end - start)).collect().rechunk()
+        parts = [some.slice(start, min(step, end - start)).collect().rechunk() for some in passes]
+        frame = pl.DataFrame([column for part in parts for column in part])
         origin = Origin(source.name, frame.height, partial(_locate, source, start))
         yield typed(Batch(frame.with_row_index(ROW), [origin]), dtypes)
+
+
+def _row_group_bytes(source: Source, n_columns: int) -> int:
+    """A guess, as Polars does not tell: the footer describes each column of each row group."""
+    footer = int.from_bytes(read_range(source.path, source.size - 8, source.size - 4), "little")
+    return source.size // max(footer // (_FOOTER_BYTES_PER_CHUNK * n_columns), 1)
 
 
 def _locate(source: Source, first_row: int, row: int) -> str:

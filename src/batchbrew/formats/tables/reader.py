@@ -38,18 +38,24 @@ class FrameSpan:
     """Rows of a caller's frame."""
 
     header: Header
-    frame: pl.DataFrame
+    frame: pl.DataFrame | pl.LazyFrame
     first_row: int
 
 
 def whole_frame(frame: Frame, columns: Columns[L]) -> tuple[L, FrameSpan]:
-    """The columns that a job wants of a caller's frame."""
-    header = frame_header(frame := collected(frame))
+    """The columns that a job wants of a caller's frame. A LazyFrame stays one."""
+    header = frame_header(frame)
     if openms.recognise(header):
-        frame = openms.with_score_columns(to_polars(frame, header.columns).lazy()).collect()
+        frame = openms.with_score_columns(_selected(frame, header.columns).lazy())
         header = frame_header(frame)
     layout = columns.resolve(header)
-    return layout, FrameSpan(header, to_polars(frame, layout.dtypes), 0)
+    return layout, FrameSpan(header, _selected(frame, layout.dtypes), 0)
+
+
+def _selected(frame: Frame, names: Iterable[str]) -> pl.DataFrame | pl.LazyFrame:
+    if isinstance(frame, pl.LazyFrame):
+        return frame.select(pl.selectors.by_name(*names))
+    return to_polars(frame, names)
 
 
 def read(
@@ -78,7 +84,7 @@ def _read_frames(
 ) -> Iterator[tuple[L, Batch]]:
     for span in spans:
         layout = columns.resolve(span.header)
-        yield layout, typed(frame_batch(span.frame, span.first_row), layout.dtypes)
+        yield layout, typed(frame_batch(collected(span.frame), span.first_row), layout.dtypes)
 
 
 def _read_matches(

@@ -6,10 +6,27 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from batchbrew.errors import require
 from batchbrew.formats.psms.proteins import DECOY_TAG
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 
 _SAMPLE_LISTS = 2000
+
+
+def checked_pattern(lists: pl.DataFrame, given: str | None) -> str | None:
+    """The caller's pattern, unless it fits the targets. Without one, that which the lists show."""
+    is_decoy, proteins = lists["only_decoys"], lists["proteins"]
+    decoys, targets = proteins.filter(is_decoy), proteins.filter(~is_decoy)
+    if not given:
+        return infer_decoy_pattern(decoys, targets) if given is None else given
+    members = targets.str.split(LIST_SEPARATOR).to_frame().with_row_index()
+    members = members.explode("proteins", empty_as_null=False)
+    is_plain = untagged(members["proteins"], given) == members["proteins"]
+    require(
+        targets.is_empty() or 2 * members["index"].filter(is_plain).n_unique() > len(targets),
+        f"decoy_pattern {given!r} matches most target proteins. Give the decoy tag.",
+    )
+    return given
 
 
 def infer_decoy_pattern(decoy_lists: pl.Series, target_lists: pl.Series) -> str | None:

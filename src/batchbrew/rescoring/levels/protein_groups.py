@@ -4,76 +4,94 @@ Peptides with the same protein list are interchangeable here, so the input is on
 however large the cohort.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 import polars as pl
 
+from batchbrew.engine.store import Partition, Piece
+from batchbrew.formats.tables.reader import bundles
 from batchbrew.rescoring.levels.confidence import qvalues_of
-from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern
 from batchbrew.rescoring.levels.protein_graph import Graph
 from batchbrew.rescoring.settings import REPORTED_FDR
 from batchbrew.stats.segments import segment_starts
 
+_PART_BYTES = 4 << 20
+_ORDER = ("score", "tie", "list_key")
 _COUNTS = ("n_psms", "n_peptides")
 
 
-@dataclass
-class Groups:
-    table: pl.DataFrame
-    list_qvalues: pl.Series
-    """For each list, its group's q-value. Null where it is shared, or its group lost."""
-    decoy_pattern: str | None
+def lowest_passing() -> pl.Expr:
+    """The score down to which groups pass, or infinity."""
+    return pl.col("score").filter(pl.col("qvalue") <= REPORTED_FDR).min().fill_null(np.inf)
 
 
 @dataclass
-class Picked:
-    group_of_list: np.ndarray
-    """-1 for a list that is shared between groups."""
-    table: pl.DataFrame
-    """The groups that won their competition, best first."""
+class Inference:
+    """On whole components of the graph. Only the cut for regrouping depends on the others."""
 
+    lists: pl.DataFrame
+    """Best first."""
+    graph: Graph
+    groups: np.ndarray
+    leading: np.ndarray
+    """For each protein, as all the lists have it."""
 
-def infer_groups(given: pl.DataFrame, decoy_pattern: str | None) -> Groups:
-    lists = (
-        given.with_row_index("row")
-        .filter(pl.col("proteins") != "")
-        .sort("score", "tie", "proteins", "only_decoys", descending=True)
-    )
-    is_decoy, scores = lists["only_decoys"], lists["score"].to_numpy()
-    if decoy_pattern is None:
-        decoy_pattern = infer_decoy_pattern(
-            lists["proteins"].filter(is_decoy), lists["proteins"].filter(~is_decoy)
+    @classmethod
+    def of(cls, pieces: Sequence[Piece], decoy_pattern: str | None) -> "Inference":
+        """The text of the lists is read a part at a time, and only numbers are kept of it."""
+        parts = [Partition(part) for part in bundles(pieces, attrgetter("size"), _PART_BYTES)]
+        narrow = [part.read([*_ORDER, *_COUNTS]) for part in parts]
+        firsts, lists = np.cumsum([0, *map(len, narrow)]).tolist(), pl.concat(narrow)
+        del narrow
+        order = lists.select(pl.arg_sort_by(_ORDER, descending=True)).to_series()
+        lists, numbers = lists.drop("tie")[order], order.arg_sort()
+        tables = (
+            part.read(["proteins", "only_decoys"]).with_columns(number=numbers[first:end])
+            for part, first, end in zip(parts, firsts, firsts[1:], strict=False)
         )
-    graph = Graph.of(lists, decoy_pattern)
-    groups, leading = graph.merged(lists.height)
-    picked = _pick(graph, groups, leading, scores)
-    if (passing := picked.table.filter(pl.col("qvalue") <= REPORTED_FDR)).height:
-        # Weak peptides split isoforms into groups that share, and so lose, their strong peptides.
-        regrouped, leads = graph.merged(int(np.count_nonzero(scores >= passing["score"][-1])))
-        is_weak = regrouped < 0
-        groups = np.where(is_weak, groups + len(groups), regrouped)
-        leading = np.where(is_weak, _best_linked(graph, groups), leads)
-        picked = _pick(graph, groups, leading, scores)
+        graph = Graph.of(tables, decoy_pattern)
+        return cls(lists, graph, *graph.merged(lists.height))
 
-    table = picked.table
-    place_of = np.full(2 * len(groups) + 1, table.height)  # one past the end, for the losers
-    place_of[table["group"].to_numpy()] = np.arange(table.height)
-    places = place_of[picked.group_of_list]
-    counts = {
-        name: np.bincount(places, lists[name].to_numpy(), table.height)[: table.height].astype(int)
-        for name in _COUNTS
-    }
-    table = table.select(
-        _names(graph.names, place_of[groups], table.height), pl.exclude("group"), **counts
-    )
-    of_given = np.full(given.height, table.height)
-    of_given[lists["row"].to_numpy()] = places
-    return Groups(
-        table.sort("score", "protein", descending=[True, False]),
-        table["qvalue"].extend_constant(None, 1).gather(of_given),
-        decoy_pattern,
-    )
+    def first_groups(self) -> pl.DataFrame:
+        """The `is_decoy` and `score` of the groups that win before regrouping."""
+        return self._rows(_pick(self.graph, self.groups, self.leading)[1])
+
+    def final_groups(self, cut: float | None) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The winning groups, each known by the key of its `best_list`, and that of each list.
+
+        `cut` is the `lowest_passing` of all first groups. It can be None if they are all here.
+        """
+        graph, groups, leading = self.graph, self.groups, self.leading
+        if cut is None:
+            cut = qvalues_of(self.first_groups()).select(lowest_passing()).item()
+        if n_strong := int((self.lists["score"] >= cut).sum()):
+            # Weak peptides split isoforms into groups that share, and so lose, their strong ones.
+            regrouped, leads = graph.merged(n_strong)
+            is_weak = regrouped < 0
+            groups = np.where(is_weak, groups + len(groups), regrouped)
+            leading = np.where(is_weak, graph.best_linked(groups), leads)
+        group_of_list, kept = _pick(graph, groups, leading)
+
+        place_of = np.full(2 * len(groups) + 1, len(kept))  # one past the end, for the losers
+        place_of[group_of_list[kept]] = np.arange(len(kept))
+        places, keys = place_of[group_of_list], self.lists["list_key"]
+        counts = {
+            name: np.bincount(places, self.lists[name].to_numpy())[: len(kept)].astype(int)
+            for name in _COUNTS
+        }
+        names = _names(graph.names, place_of[groups], len(kept))
+        table = self._rows(kept).with_columns(names, best_list=keys[kept], **counts)
+        is_owned = places < len(kept)
+        owners = {"list_key": keys.filter(is_owned), "best_list": keys[kept[places[is_owned]]]}
+        return table.sort("score", "protein", descending=[True, False]), pl.DataFrame(owners)
+
+    def _rows(self, best_lists: np.ndarray) -> pl.DataFrame:
+        graph = self.graph
+        is_decoy = graph.is_decoy[graph.proteins[segment_starts(graph.lists)[best_lists]]]
+        return pl.DataFrame({"is_decoy": is_decoy, "score": self.lists["score"][best_lists]})
 
 
 def _names(accessions: pl.Series, places: np.ndarray, n_groups: int) -> pl.Series:
@@ -88,17 +106,12 @@ def _names(accessions: pl.Series, places: np.ndarray, n_groups: int) -> pl.Serie
     return joined.collect(engine="in-memory")["protein"]
 
 
-def _best_linked(graph: Graph, groups: np.ndarray) -> np.ndarray:
-    """Whether each protein has as many lists as any other in its group."""
-    degree = np.bincount(graph.proteins, minlength=len(groups))
-    most = np.zeros(groups.max() + 1, int)
-    np.maximum.at(most, groups, degree)
-    return degree == most[groups]
+def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From best to worst, drop each group that has a leading protein whose twin was kept.
 
-
-def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray, scores: np.ndarray) -> Picked:
-    """From best to worst, drop each group that has a leading protein whose twin was kept."""
-    starts, linked = segment_starts(graph.lists), groups[graph.proteins]
+    Gives each list's group (-1 if it is shared), and the best list of each group that is kept.
+    """
+    starts, linked = segment_starts(graph.lists), groups.astype(np.int32)[graph.proteins]
     lowest, highest = np.minimum.reduceat(linked, starts), np.maximum.reduceat(linked, starts)
     group_of_list = np.where(lowest == highest, lowest, -1)
     n_lists = len(starts)
@@ -115,12 +128,4 @@ def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray, scores: np.ndar
     while earlier is None or (is_kept != earlier).any():  # a dropped group drops no other
         is_kept, earlier = is_group.copy(), is_kept
         is_kept[losers[earlier[winners]]] = False
-    kept = np.flatnonzero(is_kept[:-1])
-    table = pl.DataFrame(
-        {
-            "group": group_of_list[kept],
-            "is_decoy": graph.is_decoy[graph.proteins[starts[kept]]],
-            "score": scores[kept],
-        }
-    )
-    return Picked(group_of_list, qvalues_of(table))
+    return group_of_list, np.flatnonzero(is_kept[:-1])

@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store
 from batchbrew.errors import listing
+from batchbrew.formats.psms.canonical import split_features
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.summary.charts import accepted_by
 from batchbrew.rescoring.training import leaks
@@ -59,7 +60,7 @@ def examine(engine: Engine, data: Input, model: Model, sample: Piece, trainer: T
 def _assess(is_before: bool, store: Store, case: Case) -> Findings:
     """Two halves that can run side by side: the features on their own, and the model."""
     sample = case.sample.read()
-    columns = sample_columns(sample)
+    columns, sample = sample_columns(sample), split_features(sample)[0]
     if is_before:
         before = accepted_by(sample, weighted_sum(columns, case.model.start))
         separating, notes = _copies_of_the_label(sample, columns, case.trainer)

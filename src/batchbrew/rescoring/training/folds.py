@@ -1,8 +1,8 @@
 """Semi-supervised training of one fold (Käll et al. 2007, doi 10.1038/nmeth1113)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from batchbrew.rescoring.training.model import Fold
 from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
+Ranked = tuple[np.ndarray, np.ndarray]
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
 _STABLE_SHARE = 0.002
 _FEWEST_TOP_DECOYS = 10
@@ -69,25 +70,25 @@ class Labels:
         return 0 if self.spectra is None else self.spectra.max(initial=0) + 1
 
     def yield_of(self, scores: np.ndarray) -> Yield:
-        return self._best([self.ranked(scores)])[1]
+        return self._best(partial(list, [self.ranked(scores)]))[1]
 
     def best_feature(self, columns: np.ndarray) -> tuple[np.ndarray, Yield]:
         """A one-hot direction for the feature and sign that pass the most targets."""
-        rankings = []
-        for values in columns:
-            targets, decoys = self.ranked(values)
-            negated = (
-                (-targets[::-1], -decoys[::-1]) if self.spectra is None else self.ranked(-values)
-            )
-            rankings += [(targets, decoys), negated]
-        best, passed = self._best(rankings)
+        best, passed = self._best(partial(self._both_ways, columns))
         direction = np.zeros(len(columns))
         direction[best // 2] = -1 if best % 2 else 1
         return direction, passed
 
-    def _best(self, rankings: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[int, Yield]:
+    def _both_ways(self, columns: np.ndarray) -> Iterator[Ranked]:
+        """One at a time, since together they are twice as large as the sample."""
+        for values in columns:
+            targets, decoys = self.ranked(values)
+            yield targets, decoys
+            yield (-targets[::-1], -decoys[::-1]) if self.spectra is None else self.ranked(-values)
+
+    def _best(self, rankings: Callable[[], Iterable[Ranked]]) -> tuple[int, Yield]:
         for fdr in (self.train_fdr, *(fdr for fdr in _LOOSER_FDRS if fdr > self.train_fdr)):
-            cuts = [fdr_cut(targets, decoys, fdr) for targets, decoys in rankings]
+            cuts = [fdr_cut(targets, decoys, fdr) for targets, decoys in rankings()]
             best = max(range(len(cuts)), key=lambda place: cuts[place].n_targets)
             if cuts[best].n_targets:
                 return best, Yield(-fdr, cuts[best].n_targets, cuts[best].score)

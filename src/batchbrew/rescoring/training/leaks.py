@@ -89,6 +89,7 @@ def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
         spread = auc(np.abs(first - centre), np.abs(second - centre))  # trees can use this too
         gaps.append(max(abs(auc(first, second) - 0.5), abs(spread - 0.5)))
     limit = max(_LEAKING_AUC, _LEAKING_Z * auc_error(targets.shape[1], decoys.shape[1]))
+    del targets, decoys, first, second  # the joint test needs the room
     return int(np.argmax(gaps)) if max(gaps) > limit else _joint_leak(columns, is_decoy, limit)
 
 

@@ -6,6 +6,8 @@ import polars as pl
 
 from batchbrew.engine.store import Partition, Store
 from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.levels.competition import spectrum_keys
+from batchbrew.rescoring.settings import Training
 from batchbrew.rescoring.training.folds import have_cuts
 from batchbrew.rescoring.training.model import Model
 from batchbrew.rescoring.training.sample import Trainer
@@ -25,11 +27,23 @@ def train_runs(data: Input, trainer: Trainer) -> Mapping[str, Model]:
 
 def _train_partition(partition: Partition, store: Store, trainer: Trainer) -> dict[int, Model]:
     models = {}
-    for (key,), drawn in partition.read().partition_by("run_key", as_dict=True).items():
+    rows = _trainable(partition.read(), trainer.training)
+    for (key,), drawn in rows.partition_by("run_key", as_dict=True).items():
         sample, start = trainer.prepare(drawn)
         n_repeats = min(trainer.n_repeats(start, sample.height), _MOST_REPEATS)
-        numbers = range(trainer.training.n_folds * n_repeats)
-        trained = [trainer.train_fold(sample, start, number) for number in numbers]
-        if have_cuts(trained, trainer.training.train_fdr):
+        n_folds, fdr, trained = trainer.training.n_folds * n_repeats, trainer.training.train_fdr, []
+        for number in range(n_folds):
+            trained.append(trainer.train_fold(sample, start, number))
+            if 2 * sum(not have_cuts([fold], fdr) for fold in trained) >= n_folds:
+                break  # most folds need a cut
+        else:
             models[key] = trainer.model(start, trained)
     return models
+
+
+def _trainable(rows: pl.DataFrame, training: Training) -> pl.DataFrame:
+    """A fold has an FDR cut only if at least 1 / FDR of its spectra have a target."""
+    spectra = rows.select("run_key", "is_decoy", spectrum=spectrum_keys(rows))
+    n_targets = pl.col("spectrum").filter(~pl.col("is_decoy")).n_unique().over("run_key")
+    in_fold = n_targets * (training.n_folds - 1) / training.n_folds
+    return rows.filter(spectra.select(in_fold >= 1 / training.train_fdr).to_series())

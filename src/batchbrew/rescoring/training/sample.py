@@ -25,6 +25,7 @@ _NOT_FOR_TRAINING = ("spectrum_id", "peptidoform", "peptide", "flanked", "group"
 _STEADY_POSITIVES = 9_000
 _REPEATED_CELLS = 20_000_000
 _MOST_TRAINED_FOLDS = 36
+_COPIES_OF_SAMPLE = {"svm": 2.4, "lda": 3.2, "boost": 6}
 _KEPT = ("run_key", "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is_decoy")
 
 
@@ -43,8 +44,11 @@ def sample_columns(
     sample: pl.DataFrame, rows: np.ndarray | slice = np.s_[:], then_ones: bool = False
 ) -> np.ndarray:
     """The prepared features × matches."""
-    features = [sample[name].to_numpy()[rows] for name in filter(is_feature, sample.columns)]
-    return np.stack(features + [np.ones_like(features[0])] * then_ones)
+    names, n_rows = list(filter(is_feature, sample.columns)), len(np.arange(sample.height)[rows])
+    columns = np.ones((len(names) + then_ones, n_rows), np.float32)
+    for name, values in zip(names, columns, strict=False):
+        values[:] = sample[name].to_numpy()[rows]
+    return columns
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,12 @@ class Trainer:
     def start_as_fold(self, sample: pl.DataFrame, start: Start) -> TrainedFold:
         columns = sample_columns(sample, then_ones=True)
         return train_fold(columns, self.labels(sample), start.direction, None)
+
+    def task_bytes(self, n_rows: float) -> float:
+        """The most that preparing, training on or examining such a sample holds."""
+        n_features = len(self.features)
+        cells = _COPIES_OF_SAMPLE[self.training.model] * n_rows * (n_features + 10)
+        return 4 * cells + 2 * 8 * n_features**2
 
     def n_repeats(self, start: Start, n_rows: int) -> int:
         """Averaging over assignments of peptides to folds takes out the luck of small input."""

@@ -72,7 +72,7 @@ def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> 
     """A saved model cannot drop a feature, but new runs may leak through one."""
     trainer = Trainer(model.features, None, Training(), model.seed, preparation=model.preparation)
     sample = _draw_sample(data, trainer, grows=False).sample
-    findings = examine(engine, data, model, sample, trainer)
+    findings = examine(_with_room(engine, trainer, sample.rows), data, model, sample, trainer)
     leaks = [model.features[place] for place in findings.leaking]
     require(
         keep_leaks or not leaks,
@@ -85,6 +85,7 @@ def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> 
 def _fit(engine: Engine, data: Input, lesson: Lesson, settings: Settings) -> Trained:
     """Linear folds first, since a leak that they find spares the rest."""
     trainer, training = lesson.trainer, lesson.trainer.training
+    engine = _with_room(engine, trainer, lesson.sample.rows)
 
     def examined(model: Model) -> Findings:
         return examine(engine, data, model, lesson.sample, trainer)
@@ -180,11 +181,17 @@ def _draw_sample(data: Input, trainer: Trainer, grows: bool = True) -> Lesson:
     rows = float(_FIRST_SAMPLE_ROWS)
     while True:
         rows = most if 1.5 * rows > most else rows
+        _with_room(data.matches.engine, trainer, rows)  # a smaller sample would change the result
         drawn = data.matches.map(trainer.draw, shares=rows / data.n_rows).gathered("Sampling")
         ((sample, start),) = drawn.each("Sampling", _prepare, trainer=trainer)
         if not grows or rows == most or start.n_positives >= wanted:
             return Lesson(trainer, sample, start)
         rows *= 1.3 * wanted / max(start.n_positives, 1)
+
+
+def _with_room(engine: Engine, trainer: Trainer, n_rows: float) -> Engine:
+    what = f"training on {n_rows:,.0f} matches with {len(trainer.features):,} features"
+    return engine.with_room(trainer.task_bytes(n_rows), what)
 
 
 def _prepare(drawn: Partition, store: Store, trainer: Trainer) -> tuple[Piece, Start]:
