@@ -41,7 +41,7 @@ def test_row_order_files_and_partitions_change_nothing(options, shuffle, tmp_pat
         for number, part in enumerate(rows.iter_slices(1001)):
             part.write_parquet(tmp_path / name / f"{number}.parquet")
     expected = predict(**options)
-    for job in ({"n_partitions": 7}, {"memory_limit": "4MB", "n_jobs": 1}):
+    for job in ({"n_partitions": 7}, {"memory_limit": "1MB", "n_jobs": 1}):
         result = predict(tmp_path / "known", tmp_path / "new", job, **options)
         assert_same_tables(result, expected, TABLES)
         assert result.summary == expected.summary

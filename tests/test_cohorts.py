@@ -28,7 +28,7 @@ def test_a_model_of_a_later_format_is_refused(pins, tmp_path):
         bb.rescore(pins, model=path)
 
 
-@pytest.mark.parametrize("job", [{}, {"n_partitions": 5, "memory_limit": "8MB"}], ids=str)
+@pytest.mark.parametrize("job", [{}, {"n_partitions": 5, "memory_limit": "2MB"}], ids=str)
 def test_adding_runs_equals_applying_the_model_to_all(job, pins, tmp_path):
     old = [shutil.copy(pin, tmp_path) for pin in pins[:2]]
     model = bb.rescore(old, out=tmp_path / "cohort", seed=3, **job).model

@@ -14,7 +14,7 @@ DIVISIONS = [
     {"n_partitions": 7},
     {"n_jobs": 1},
     {"n_jobs": 2, "n_partitions": 2},
-    {"memory_limit": "12MB"},
+    {"memory_limit": "3MB"},
 ]
 
 
@@ -76,7 +76,7 @@ def test_files_of_one_name_are_two_runs(pins, tmp_path):
     assert dict(counts.rows()) == {"a/run": 1500, "b/run": 1500}
 
 
-@pytest.mark.parametrize("memory_limit", [None, "12MB"])
+@pytest.mark.parametrize("memory_limit", [None, "3MB"])
 @pytest.mark.parametrize("moved", [0, 1, 700])
 def test_a_large_run_is_shuffled_only_if_its_spectra_are_apart(
     moved, memory_limit, pins, tmp_path, monkeypatch
@@ -97,7 +97,7 @@ def test_an_exchange_in_two_steps(pins, monkeypatch):
     monkeypatch.setattr(exchange, "_FEW_BUCKETS", 1)
     options = {"score_col": "feature_0", "group_col": "Label"}
     names = ("psms", "peptides", "proteins", "run_peptides", "runs")
-    divided = bb.evaluate(pins, **options, memory_limit="6MB")
+    divided = bb.evaluate(pins, **options, memory_limit="1.5MB")
     assert_same_tables(divided, bb.evaluate(pins, **options, n_partitions=1), names)
 
 

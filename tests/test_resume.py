@@ -37,7 +37,7 @@ def save_then_die(*arguments):
 Records.save = save_then_die
 main()
 """
-SMALL = ("--memory-limit", "20MB", "--partitions", 3, "--work-dir")
+SMALL = ("--memory-limit", "5MB", "--partitions", 3, "--work-dir")
 
 
 def kill_after(tasks, *arguments):
@@ -141,7 +141,7 @@ def test_a_second_job_on_one_folder_is_refused(pins, tmp_path):
     assert cli("rescore", *pins, "--out", tmp_path).exit_code == 0
 
 
-@pytest.mark.parametrize("flags", [[], ["--format", "tsv"], ["--memory-limit", "10MB"]], ids=str)
+@pytest.mark.parametrize("flags", [[], ["--format", "tsv"], ["--memory-limit", "2.5MB"]], ids=str)
 def test_a_full_disk_gives_one_message_and_leaves_the_earlier_result(flags, pins, tmp_path):
     cli("rescore", pins[0], "--out", tmp_path)
     before = snapshot(tmp_path)

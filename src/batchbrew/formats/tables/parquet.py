@@ -52,7 +52,9 @@ def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> 
     n_columns, table = len(table.collect_schema()), table.select(pl.selectors.by_name(*dtypes))
     preview = table.select(~pl.selectors.numeric()).head(_PREVIEW_ROWS).collect()
     text_bytes = int(preview.estimated_size()) // max(preview.height, 1)
-    step = max(size // (16 * len(dtypes) + _COPIES_OF_TEXT * text_bytes), 1)
+    step, batch_rows = (
+        max(size // (16 * len(dtypes) + copies * text_bytes), 1) for copies in (1, _COPIES_OF_TEXT)
+    )
     first, end = span.bounds(table.select(pl.len()).collect().item())
     # Any slice loads its row group, so a large one is read some columns at a time.
     names, n_passes = list(dtypes), -(-_row_group_bytes(source, n_columns) // size)
@@ -63,9 +65,11 @@ def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> 
     ]
     for start in range(first, end, step):
         parts = [some.slice(start, min(step, end - start)).collect().rechunk() for some in passes]
-        frame = pl.DataFrame([column for part in parts for column in part])
-        origin = Origin(source.name, frame.height, partial(_locate, source, start))
-        yield typed(Batch(frame.with_row_index(ROW), [origin]), dtypes)
+        rows = pl.DataFrame([column for part in parts for column in part])
+        for number, frame in enumerate(rows.iter_slices(batch_rows)):
+            locate = partial(_locate, source, start + number * batch_rows)
+            batch = Batch(frame.with_row_index(ROW), [Origin(source.name, frame.height, locate)])
+            yield typed(batch, dtypes)
 
 
 def _row_group_bytes(source: Source, n_columns: int) -> int:
