@@ -35,11 +35,12 @@ def test_large_tasks_take_turns_or_are_refused():
     assert enough.tasks_at_once(2e9, "training") == 1
 
 
-def test_proteins_grouped_by_component_are_those_grouped_at_once(monkeypatch):
+@pytest.mark.parametrize("step", [40, 2], ids=["families", "connected"])
+def test_proteins_grouped_by_component_are_those_grouped_at_once(step, monkeypatch):
     rng, n = np.random.default_rng(1), 6000
     is_decoy = rng.random(n) < 0.25
     isoforms = 4 * rng.integers(700, size=(n, 1)) + rng.integers(4, size=(n, 3))
-    isoforms[::40, 0] = rng.integers(2800, size=n // 40)
+    isoforms[::step, 0] = rng.integers(2800, size=n // step)
     names = [
         sorted({f"{'rev_' * int(decoy)}P{number}" for number in own})
         for decoy, own in zip(is_decoy, isoforms, strict=True)
