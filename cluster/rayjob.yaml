@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: batchbrew-rescore
 spec:
-  # --workers is replicas x cpu below. Without it, only the pods that are up at the start count.
+  # --workers is replicas x cpu below. It caps the tasks that run at once.
   # --memory-limit is for each pod. The work folder is inside --out, where all pods see it.
   entrypoint: >-
     batchbrew rescore s3://BUCKET/runs --out s3://BUCKET/result

@@ -16,6 +16,7 @@ from batchbrew.simulate import candidate_table
 
 @pytest.fixture(scope="module")
 def local_ray():
+    pytest.importorskip("ray")
     with connected("local", 2):
         yield
 
@@ -67,6 +68,7 @@ def test_our_ray_listens_on_loopback_and_has_a_private_home(local_ray):
 
 @pytest.mark.parametrize("listens", [False, True])
 def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
+    pytest.importorskip("ray")
     script = """
         from batchbrew.cli import main
         from batchbrew.engine.executors import ray_start
@@ -95,3 +97,17 @@ def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
     assert f"Cannot join Ray at {address}" in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_without_ray_only_the_ray_option_is_refused(pins):
+    script = """
+        import sys
+        sys.modules["ray"] = None
+        import batchbrew as bb
+        print(bb.rescore(sys.argv[1]).psms.lazy().collect().height)
+        bb.rescore(sys.argv[1], ray="local")
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script), pins[0]]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert int(done.stdout) == 1500
+    assert "InputError: Ray is not installed" in done.stderr

@@ -17,6 +17,8 @@ from batchbrew import __version__
 from batchbrew.engine.budget import Budget, default_limit, parse_size, usable_cores
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.executors.local import Executor, ThreadExecutor
+from batchbrew.engine.executors.ray_start import connected
+from batchbrew.engine.executors.signals import sigterm_as_exit
 from batchbrew.engine.resume import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
@@ -93,11 +95,12 @@ def locked_output(options: JobOptions) -> Iterator[OutputFolder | None]:
         raise TypeError(f"unexpected keyword argument {name!r}")
     table_format, out = options.get("format", "parquet"), options.get("out")
     require_choice("format", table_format, FORMATS)
-    if out is None:
-        yield None
-        return
-    with _writing_to(out), (output := OutputFolder(as_path(out), table_format)).locked():
-        yield output
+    with sigterm_as_exit():
+        if out is None:
+            yield None
+            return
+        with _writing_to(out), (output := OutputFolder(as_path(out), table_format)).locked():
+            yield output
 
 
 @contextmanager
@@ -141,7 +144,7 @@ def start_job(
             job = Job(engine, output, report, list(sources))
             try:
                 yield job
-            except (KeyboardInterrupt, JobError):
+            except (KeyboardInterrupt, SystemExit, JobError):
                 if engine.records is not None and engine.records.is_valid:
                     cleanup.pop_all()  # a rerun can use what is done
                 raise
@@ -191,12 +194,11 @@ def _executor(
         with closing(ThreadExecutor(min(workers or usable_cores(), usable_cores()))) as local:
             yield local, Budget.within(limit or default_limit(), local.threads, False, is_given)
         return
-    from batchbrew.engine.executors.preflight import check_nodes
-    from batchbrew.engine.executors.ray_pool import RayExecutor
+    with connected(address, workers or usable_cores()):
+        from batchbrew.engine.executors.ray_executor import RayExecutor
 
-    with closing(RayExecutor(address, workers)) as pool:
+        pool = RayExecutor(workers, sources, None if address == "local" else work_folder)
         if address != "local":
-            check_nodes(pool, sources, work_folder)
             limit = limit or pool.node_memory
         yield pool, Budget.within(limit or default_limit(), pool.workers_per_node, True, is_given)
 

@@ -19,9 +19,7 @@ class Executor(Protocol):
     def run(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
     ) -> Iterator[tuple[int, Any]]:
-        """Each item's position and result, as they finish."""
-
-    def close(self) -> None: ...
+        """Each item's position and result, as they finish. Only Ray has actors."""
 
 
 class ThreadExecutor:

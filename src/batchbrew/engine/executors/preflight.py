@@ -1,27 +1,22 @@
-"""Before any work, check that every node runs this version and sees the same files."""
+"""Before a worker's first task, check that its node runs this version and sees the same files."""
 
 import os
-from collections.abc import Sequence
+import socket
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from batchbrew import __version__
-from batchbrew.engine.executors.ray_pool import RayExecutor
-from batchbrew.errors import JobError
-from batchbrew.formats.io.paths import write_whole
 from batchbrew.formats.io.sources import Source
 
 _MOST_INPUTS = 100
 
 
-def check_nodes(pool: RayExecutor, sources: Sequence[Source], work_folder: Path) -> None:
-    probe = work_folder.with_name(f".probe-{os.urandom(8).hex()}")
-    write_whole(probe, b"probe")
-    inputs = {
-        str(source.path): source.size for source in sources[:: len(sources) // _MOST_INPUTS + 1]
-    }
+def node_check(sources: Sequence[Source], probe: Path) -> Callable[[], str | None]:
+    """A function that tells what is wrong with its node. It needs no batchbrew there."""
+    inputs = {str(s.path): s.size for s in sources[:: len(sources) // _MOST_INPUTS + 1]}
     version, probe_name = __version__, str(probe)
 
-    def inspect() -> str | None:  # travels by value, so it runs whatever is installed there
+    def problem() -> str | None:
         try:
             import batchbrew
         except ImportError:
@@ -43,10 +38,11 @@ def check_nodes(pool: RayExecutor, sources: Sequence[Source], work_folder: Path)
             )
         return None
 
-    problems = pool.on_every_node(inspect)
-    probe.unlink()
-    for node, problem in problems.items():
-        if problem is not None:
-            raise JobError(
-                f"Node {node} {problem if isinstance(problem, str) else f'fails: {problem}'}."
-            )
+    def check() -> str | None:
+        if os.environ.get("BATCHBREW_CHECKED") != probe_name:  # it outlives a task
+            if found := problem():
+                return f"Node {socket.gethostname()} {found}."
+            os.environ["BATCHBREW_CHECKED"] = probe_name
+        return None
+
+    return check

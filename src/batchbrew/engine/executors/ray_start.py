@@ -11,10 +11,12 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from batchbrew.errors import InputError
+from batchbrew.engine.executors.signals import sigterm_restored
+from batchbrew.errors import InputError, require
 
 _JOIN_SECONDS = 20
 _OBJECT_STORE_BYTES = 200 << 20  # partitions go through the work folder, not through Ray
@@ -66,6 +68,11 @@ def _forget_token() -> None:
 @contextmanager
 def connected(address: str, cores: int) -> Iterator[None]:
     """Ray for the length of a job. A connection that the caller made is used, and left open."""
+    require(
+        find_spec("ray"),
+        "Ray is not installed, and has no build for Intel Macs. Without the ray option, the job "
+        "runs on this machine's cores. On other machines, pip install ray.",
+    )
     with _environment(_QUIET):
         import ray
 
@@ -74,7 +81,7 @@ def connected(address: str, cores: int) -> Iterator[None]:
         return
     with tempfile.TemporaryDirectory(prefix="batchbrew-ray-") as home:
         if address == "local":
-            with private_ray_settings(Path(home)):
+            with private_ray_settings(Path(home)), sigterm_restored():
                 ray.init(
                     "local",
                     num_cpus=cores,
@@ -83,12 +90,21 @@ def connected(address: str, cores: int) -> Iterator[None]:
                     logging_level=logging.ERROR,
                 )
         else:
-            _join(address)
+            with sigterm_restored():
+                _join(address)
         try:
             yield
         finally:
-            ray.shutdown()
+            with sigterm_restored():
+                ray.shutdown()
             _forget_token()
+
+
+def knock(address: str, seconds: float) -> None:
+    place = urlsplit(address if "://" in address else f"//{address}")
+    if not place.port:
+        raise ValueError("it is not of the form HOST:PORT")
+    socket.create_connection((place.hostname, place.port), seconds).close()
 
 
 def _join(address: str) -> None:
@@ -99,10 +115,7 @@ def _join(address: str) -> None:
     def attempt() -> None:
         try:
             if address != "auto":
-                place = urlsplit(address if "://" in address else f"//{address}")
-                if not place.port:
-                    raise ValueError("it is not of the form HOST:PORT")
-                socket.create_connection((place.hostname, place.port), _JOIN_SECONDS).close()
+                knock(address, _JOIN_SECONDS)
             joined.set_result(ray.init(address, logging_level=logging.ERROR))
         except Exception as error:
             joined.set_exception(error)

@@ -1,0 +1,170 @@
+"""Stages as Ray tasks, or on a pool of actors. Ray places them, and repeats what is lost."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+from ray.util import client
+
+from batchbrew.engine.executors.local import ONE_THREAD
+from batchbrew.engine.executors.preflight import node_check
+from batchbrew.engine.executors.ray_start import knock
+from batchbrew.errors import JobError
+from batchbrew.formats.io.paths import write_whole
+from batchbrew.formats.io.sources import Source
+
+logger = logging.getLogger("batchbrew")
+
+_RETRIES = 3
+_HEAD_SECONDS = 30  # after 60, Ray ends this process without a word
+_RETIRED = (1, 4)  # Ray's NodeDeathInfo: shut down in good order, or drained for being idle
+_UNFIT = "unfit node"  # a node without batchbrew cannot raise a JobError
+_FEWEST_PLANNED = 64  # a cluster may grow, but a job's partitions are fixed at its start
+
+
+class RayExecutor:
+    def __init__(self, most: int | None, sources: Sequence[Source], shared: Path | None) -> None:
+        """At `most` so many tasks run at a time. `shared` is the work folder, on a cluster."""
+        self._most, self._is_head_lost = most, False
+        self._lost_nodes = 0
+        # A ray:// client may have no route to this address, and reports a lost head itself.
+        self._head = not client.ray.is_connected() and ray.get_runtime_context().gcs_address
+        self._probe = shared and shared / f"probe-{os.urandom(8).hex()}"
+        check_node = self._probe and node_check(sources, self._probe)
+        variables = dict(ONE_THREAD)
+        if shared is None:  # Ray's own processes have a private home; credentials are in ours
+            variables |= dict.fromkeys(("HOME", "USERPROFILE"), str(Path.home()))
+        one_core: Any = {
+            "num_cpus": 1,
+            "runtime_env": {"env_vars": variables},
+            "scheduling_strategy": "SPREAD",
+        }
+
+        # These travel by value and unpickle late, so the check runs whatever a node has installed.
+        def batchbrew_task(task: bytes, item: bytes) -> Any:
+            if check_node and (problem := check_node()):
+                raise RuntimeError(_UNFIT, problem)
+            return cloudpickle.loads(task)(cloudpickle.loads(item))
+
+        class BatchbrewActor:
+            def run(self, task: bytes, item: bytes) -> Any:
+                return batchbrew_task(task, item)
+
+        self._task = ray.remote(max_retries=_RETRIES, **one_core)(batchbrew_task)
+        self._actor: Any = ray.remote(max_restarts=_RETRIES, max_task_retries=_RETRIES, **one_core)(
+            BatchbrewActor
+        )
+        while not (nodes := _nodes_with_cores()):
+            logger.warning("The Ray cluster has no cores yet. Waiting for a node to join.")
+            demand = ray.remote(**one_core)(lambda: None).remote()  # for an autoscaler to see
+            while not self._finished([demand]):
+                pass
+        cores = [int(node["CPU"]) for node in nodes]
+        self.workers = most or max(sum(cores), _FEWEST_PLANNED if shared else 1)
+        self.workers_per_node = min(self.workers, max(cores))
+        self.node_memory = int(0.8 * min(node.get("memory", 0) for node in nodes))
+        """What Ray leaves for tasks on the smallest node, less a margin."""
+
+    def run(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[int, Any]]:
+        if (
+            items and self._probe is not None
+        ):  # not sooner: a job that starts afresh empties the folder
+            write_whole(self._probe, b"probe")
+            self._probe = None
+        left = dict(enumerate(items))
+        while left:
+            places = list(left)
+            with closing(self._attempt(task, list(left.values()), on_actors)) as results:
+                for index, result in results:
+                    del left[places[index]]
+                    yield places[index], result
+
+    def _attempt(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Generator[tuple[int, Any], None, None]:
+        """Ends early if a node is lost and nothing finishes.
+
+        Behind a cut link no connection is reset, and Ray waits many minutes before it retries.
+        """
+        calls = enumerate(self._calls(task, items, on_actors))
+        at_once = self._most if self._most and not on_actors else len(items)
+        running: dict[Any, tuple[int, Any]] = {}
+        try:
+            while True:
+                for place, (call, actor) in islice(calls, at_once - len(running)):
+                    running[call] = place, actor
+                if not (running and (done := self._finished(list(running)))):
+                    return
+                for call in done:
+                    result = ray.get(call)
+                    place, actor = running.pop(call)
+                    # An idle actor would hold the core that a new or restarted one waits for.
+                    if actor and all(other is not actor for _, other in running.values()):
+                        ray.kill(actor)
+                    yield place, result
+        except RayTaskError as error:
+            if error.cause.args[:1] == (_UNFIT,):
+                raise JobError(error.cause.args[1]) from None
+            raise error.cause from error
+        except RayError as error:
+            reason = str(error).partition("\n")[0]
+            raise JobError(
+                f"Ray could not finish a task: {reason} If memory ran out, lower memory_limit or "
+                "n_jobs. Then run the job again."
+            ) from error
+        finally:
+            if ray.is_initialized() and not self._is_head_lost:
+                for call, (_, actor) in running.items():
+                    ray.kill(actor) if actor else ray.cancel(call, force=True)
+
+    def _calls(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[Any, Any]]:
+        """Submits each item when it is asked for. Gives the call, and its actor if it has one."""
+        shared, pool = ray.put(cloudpickle.dumps(task)), []
+        if on_actors:
+            cores = sum(int(node["CPU"]) for node in _nodes_with_cores()) or 1
+            pool = [self._actor.remote() for _ in items[: min(cores, self.workers)]]
+        for place, item in enumerate(items):
+            actor = pool[place % len(pool)] if pool else None
+            yield (
+                (actor.run if actor else self._task).remote(shared, cloudpickle.dumps(item)),
+                actor,
+            )
+
+    def _finished(self, calls: list[Any]) -> list[Any]:
+        """Some of `calls`, or none if a node has been lost. Of many, it waits for several."""
+        while not (done := ray.wait(calls, num_returns=len(calls) // 20 + 1, timeout=1)[0]):
+            self._require_head()
+            lost = sum(not n["Alive"] and n.get("DeathReason") not in _RETIRED for n in ray.nodes())
+            if lost > self._lost_nodes:
+                self._lost_nodes = lost
+                break
+        return done
+
+    def _require_head(self) -> None:
+        deadline = time.monotonic() + _HEAD_SECONDS
+        while self._head and time.monotonic() < deadline:
+            try:
+                return knock(self._head, _HEAD_SECONDS / 6)
+            except OSError:
+                time.sleep(1)
+        if self._head:
+            self._is_head_lost = True
+            raise JobError(
+                "The Ray head does not answer. Once the cluster is back, run the job again."
+            )
+
+
+def _nodes_with_cores() -> list[dict[str, float]]:
+    return [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
