@@ -75,6 +75,16 @@ def one_file(folder: Path, millions: int) -> None:
     report("rescore, one run in one file", ["rescore", pin, "--out", folder / "out"], millions / 5)
 
 
+def partitions(folder: Path, millions: int) -> None:
+    """The same rows in ten times as many partitions."""
+    for size, counts in ((2, (20, 200)), (20, (200, 2000))):
+        pin = made("plain.pin", size * 10**6, folder)
+        for count in counts:
+            command = ["rescore", pin, "--partitions", count, "--out", folder / "out"]
+            report(f"rescore in {count} partitions", command, size)
+        pin.unlink()
+
+
 def workers(folder: Path, millions: int) -> None:
     pins = write_cohort(COHORT, folder / "runs", 100)
     tiny = Cohort(1, 300).write_pins(folder / "tiny")
@@ -129,7 +139,10 @@ def growing(folder: Path, millions: int) -> None:
         shutil.rmtree(folder / "runs")
 
 
-PARTS = {part.__name__: part for part in (sizes, one_file, workers, predict, tiny_files, growing)}
+PARTS = {
+    part.__name__: part
+    for part in (sizes, one_file, partitions, workers, predict, tiny_files, growing)
+}
 
 
 @click.command(help=__doc__)

@@ -23,8 +23,7 @@ from batchbrew.rescoring.training.model import FILE_NAME, Model
 from batchbrew.rescoring.training.stages import Trained, check_saved, train
 from batchbrew.rescoring.writing import write_tables
 
-OUTPUT_TABLES = (*LEVEL_NAMES, "run_peptides", "runs", "feature_weights")
-OUTPUTS = (*OUTPUT_TABLES, FILE_NAME)
+OUTPUTS = (*LEVEL_NAMES, "run_peptides", "runs", "feature_weights", FILE_NAME)
 
 
 @dataclass

@@ -16,8 +16,8 @@ from batchbrew.formats.tables.frames import (
     is_pandas,
     like,
 )
-from batchbrew.rescoring.job import OUTPUT_TABLES, Outcome
-from batchbrew.rescoring.levels import LEVELS
+from batchbrew.rescoring.job import Outcome
+from batchbrew.rescoring.levels import LEVEL_NAMES, LEVELS
 from batchbrew.rescoring.training.model import Model
 
 _KEYS = {level.name: list(level.shown) for level in LEVELS}
@@ -81,7 +81,7 @@ def as_result(
         outcome.summary,
         {
             name: tables.get(name)
-            for name in OUTPUT_TABLES
+            for name in LEVEL_NAMES
             if name not in RescoreResult.__annotations__
         },
     )
