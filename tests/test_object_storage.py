@@ -9,6 +9,7 @@ import pytest
 from helpers import assert_same_tables, cli
 
 import batchbrew as bb
+from batchbrew.engine.executors.ray_start import connected
 from batchbrew.engine.job import start_job
 from batchbrew.formats.io.paths import as_path, for_polars
 from batchbrew.formats.io.s3 import Client
@@ -158,3 +159,17 @@ def test_an_unreachable_server_gives_one_message(remote, environment, pins, tmp_
     assert done.exit_code == 2
     assert done.stderr.startswith("Error: S3 cannot be used: Could not connect")
     assert done.stderr.count("\n") == 1
+
+
+def test_ray_workers_share_nothing_but_s3(bucket, pins):
+    pytest.importorskip("ray")
+    calibration, new = bb.calibrate(candidate_table(500)), candidate_table(300, seed=1)
+    (bucket / "ray/new.csv").write_bytes(new.write_csv().encode())
+    (bucket / "ray" / pins[0].name).write_bytes(pins[0].read_bytes())
+    with connected("local", 1):
+        rescored = bb.rescore("s3://lab/ray/*.pin", out="s3://lab/ray/psms", ray="local")
+        predicted = calibration.predict(
+            "s3://lab/ray/new.csv", out="s3://lab/ray/sets", ray="local"
+        )
+    assert_same_tables(rescored, bb.rescore(pins[0]))
+    assert_same_tables(predicted, calibration.predict("s3://lab/ray/new.csv"), ["sets", "spectra"])

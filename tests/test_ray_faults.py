@@ -163,7 +163,7 @@ def test_a_four_core_node_dies_while_its_actors_train(cluster, job, both_jobs, h
 
     def kill():
         wait_until(lambda: hold.on(large))
-        cluster.remove_node(large, allow_graceful=True)
+        cluster.remove_node(large, allow_graceful=False)
         hold.release()
 
     both_jobs(kill, **job)

@@ -59,7 +59,8 @@ class RayExecutor:
                 return batchbrew_task(task, item)
 
         self._task = ray.remote(max_retries=_RETRIES, **one_core)(batchbrew_task)
-        self._actor: Any = ray.remote(max_restarts=_RETRIES, max_task_retries=_RETRIES, **one_core)(
+        # Calls fail many times before Ray sees that a node is dead, so only restarts are counted.
+        self._actor: Any = ray.remote(max_restarts=_RETRIES, max_task_retries=-1, **one_core)(
             BatchbrewActor
         )
         while not (nodes := _nodes_with_cores()):
