@@ -113,3 +113,15 @@ def test_no_real_file_is_taken_for_a_leak(shared_data):
         summary = bb.rescore(pin).summary
         assert not summary["leaks"]
         assert not any("filtered" in note for note in summary["notes"])
+
+
+def test_a_small_database_of_which_much_is_present_is_no_leak():
+    """A right match lifts a target out of the worst peptides, and leaves its decoy there."""
+    matches = Cohort(3, 6000, 3, n_features=8, separation=3, n_peptides=5000).table()
+    present = matches.filter("is_correct")["peptide"].unique().sort().to_frame("other")
+    wrong = matches.filter(~col("is_decoy"), ~col("is_correct"))["peptide"].unique().sort()
+    renamed = dict(zip(wrong.gather_every(4), present["other"], strict=False))
+    table = matches.with_columns(col("peptide").replace(renamed)).drop("proteins")
+    summary = bb.rescore(table.with_columns(peptidoform="peptide")).summary
+    assert not summary["leaks"]
+    assert not any("far more decoys" in note for note in summary["notes"])

@@ -26,7 +26,10 @@ _LEAKING_Z = 5
 
 @dataclass(frozen=True)
 class Ranking:
-    """The best match of each peptide, worst first. Repeats of a peptide are no new evidence."""
+    """The worst winning match of each peptide, worst first. Its repeats are no new evidence.
+
+    By its best match, a peptide that is also in the sample would leave its decoy alone down there.
+    """
 
     rows: np.ndarray
     is_decoy: np.ndarray
@@ -35,8 +38,9 @@ class Ranking:
     def of(cls, matches: pl.DataFrame, scores: np.ndarray) -> "Ranking":
         names = ("peptide_key", "tie", "is_decoy", "^spectrum$")
         winners = compete(matches.select(pl.col(*names), score=scores).with_row_index("row"))
-        best = best_of(winners, ["peptide_key"]).sort("score", "tie")
-        return cls(*(best[name].to_numpy() for name in ("row", "is_decoy")))
+        worst = best_of(winners.with_columns(-pl.col("score")), ["peptide_key"])
+        worst = worst.sort("score", "tie", descending=True)
+        return cls(worst["row"].to_numpy(), worst["is_decoy"].to_numpy())
 
     def decoy_excess(self, share: float = 0.5) -> float:
         """The most, in standard errors, that decoys exceed this share of the worst peptides."""

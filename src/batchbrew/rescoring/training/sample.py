@@ -128,7 +128,8 @@ class Trainer:
     def n_repeats(self, start: Start, n_rows: int) -> int:
         """Averaging over assignments of peptides to folds takes out the luck of small input."""
         wanted = round(_STEADY_POSITIVES / max(start.n_positives, 1))
-        affordable = _REPEATED_CELLS // max(n_rows * len(self.features), 1)
+        width = len(self.features)  # past a hundred, the solver's cost is their square's
+        affordable = _REPEATED_CELLS // ((n_rows + width) * width * max(width // 100, 1))
         return max(min(wanted, affordable, _MOST_TRAINED_FOLDS // self.training.n_folds), 1)
 
     def boost_fold(
