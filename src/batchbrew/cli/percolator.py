@@ -67,6 +67,7 @@ class _Command(JobCommand):
 @click.option("-W", "--init-weights", metavar="FILE", help="Start from these weights.")
 @click.option("--static", is_flag=True, help="Apply --init-weights without training.")
 @click.option("-O", "--override", is_flag=True, help="Only with --static.")
+@click.option("--no-context", is_flag=True, help="Learn from the features of the PIN alone.")
 @click.option("-F", "--trainFDR", "train_fdr", type=float)
 @click.option("-i", "--maxiter", "max_iter", type=int)
 @click.option("-S", "--seed", type=int)
@@ -121,8 +122,8 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     if f"results_{level}" not in paths:
         click.echo(files.result_file(matches, False, with_file_names), nl=False)
     if "weights" in paths:
-        folds = [fold.as_weights() for fold in model.first_folds] if model else []
-        features, whole = (model.features, model.encode().decode()) if model else ((), "")
+        folds = [fold.as_weights() for fold in model.plain.first_folds] if model else []
+        features, whole = (model.plain.features, model.encode().decode()) if model else ((), "")
         text = files.weights_text(features, folds, whole)
         write_through(paths["weights"], text.encode())
 
@@ -164,4 +165,5 @@ def _request(flags: Mapping[str, Any]) -> "Request":
                 model = batchbrew.Model.decode(whole.encode(), source.path).with_weights_of(model)
             return request.applying(model)
         training["initial_weights"] = dict(zip(features, weights.mean(axis=0), strict=False))
-    return request.training(Training(**training))
+    context = not (flags["no_context"] or flags["init_weights"])
+    return request.training(Training(**training, context=context, reranks=not flags["only_psms"]))

@@ -15,6 +15,13 @@ from batchbrew.errors import require
     metavar="svm|lda|boost|DIR",
     help="What to learn, or a result whose model to apply [svm].",
 )
+@click.option(
+    "--no-context",
+    "context",
+    flag_value=False,
+    default=True,
+    help="Learn from the input's features alone: no elution, mass or protein context.",
+)
 @click.option("--keep-leaks", is_flag=True, help="Keep features that give the label away.")
 @click.option("--per-run", is_flag=True, help="A model for each run, for mixed instruments.")
 @click.option("--extend", metavar="DIR", help="A finished result to add these runs to.")

@@ -1,7 +1,7 @@
 """A table in partitions, each a Polars LazyFrame. Jobs are written in its verbs."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -34,6 +34,8 @@ class Dataset:
     leases: tuple[Lease, ...] = ()
     steps: tuple[Step, ...] = ()
     """What is still to be done to every partition."""
+    placement: object = field(default_factory=object)
+    """The same for datasets whose partitions were made from each other's, one for one."""
 
     @classmethod
     def of(cls, engine: Engine, pieces: Sequence[Piece], whole: Iterable[str] = ()) -> "Dataset":
@@ -90,7 +92,9 @@ class Dataset:
         pieces = self.engine.map(name, _run, self.partitions, spent, _stage=_put, _steps=self.steps)
         for lease in self.leases if last_use else ():
             lease.end()
-        return Dataset.of(self.engine, pieces, self.whole)
+        stored = Dataset.of(self.engine, pieces, self.whole)
+        is_aligned = len(stored.partitions) == len(self.partitions)
+        return replace(stored, placement=self.placement) if is_aligned else stored
 
     def by_key(self, name: str, *keys: str) -> "Dataset":
         """Rows with equal keys in one partition. There are as many as their bytes call for."""
@@ -130,6 +134,8 @@ class Dataset:
         A small table goes to every partition. For a large one, our keys go to it and come back.
         """
         other = other.checkpoint(name)
+        if other.placement is self.placement and self.is_whole(*on):
+            return self._beside(other, on)
         if other._n_buckets == 1:
             if len(other._pieces) > 1:
                 other = other.gathered(name).select(pl.all()).checkpoint(name)
@@ -147,7 +153,7 @@ class Dataset:
         """Join each partition to the other's of the same number."""
         pairs = zip(self._planned(), other._planned(), strict=True)
         partitions = [own.then(partial(_joined, table=table, on=on)) for own, table in pairs]
-        return Dataset(self.engine, partitions, self.whole, self.leases + other.leases)
+        return replace(self, partitions=partitions, leases=self.leases + other.leases, steps=())
 
     def _planned(self) -> list[Partition]:
         return [partition.then(*self.steps) for partition in self.partitions]

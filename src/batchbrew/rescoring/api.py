@@ -46,6 +46,7 @@ def rescore(
     pair_pattern: str | None = None,
     model: Any = "svm",
     initial_weights: Mapping[str, float] | None = None,
+    context: bool = True,
     keep_leaks: bool = False,
     per_run: bool = False,
     extend: PathLike | None = None,
@@ -82,6 +83,9 @@ def rescore(
         is applied without training.
     initial_weights
         By feature: a direction to start from, if it beats the best single feature.
+    context
+        Also learn from where peptides elute, from the run's mass errors, and from other peptides
+        of the same protein, wherever the input allows it and it helps.
     keep_leaks
         Keep features that tell wrong targets from decoys.
     peptide_fdr, pairs
@@ -120,6 +124,7 @@ def rescore(
         "train_fdr": train_fdr,
         "max_iter": max_iter,
         "per_run": per_run or None,
+        "context": None if context else False,
         "initial_weights": dict(initial_weights or {}) or None,
     }
     for_training = {name: value for name, value in for_training.items() if value is not None}

@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job
 from batchbrew.errors import require
 from batchbrew.formats.io.sources import Span
@@ -20,7 +19,13 @@ from batchbrew.rescoring.scoring import compete, score, with_level_keys
 from batchbrew.rescoring.summary.document import summarise
 from batchbrew.rescoring.summary.runs import run_table
 from batchbrew.rescoring.training.model import FILE_NAME, Model
-from batchbrew.rescoring.training.stages import Trained, check_saved, train
+from batchbrew.rescoring.training.stages import Trained, train
+from batchbrew.rescoring.training.with_context import (
+    ContextUse,
+    apply_with_context,
+    rerank,
+    train_with_context,
+)
 from batchbrew.rescoring.writing import write_tables
 
 OUTPUTS = (*LEVEL_NAMES, "run_peptides", "runs", "feature_weights", FILE_NAME)
@@ -37,10 +42,12 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     engine = job.engine
     data = ingest(engine, tasks, request.columns)
     request = _suited(request, data)
-    settings, trained = request.settings, _trained(engine, data, request)
+    settings, use = request.settings, ContextUse()
+    data, trained = _trained(data, request, use)
     model = trained.model if trained else None
     winners = (
-        data.matches.map(score, model=model, settings=settings)
+        (data.matches.map(data.derive) if data.derive else data.matches)
+        .map(score, model=model, settings=settings)
         .map(compete, settings=settings)
         .map(with_level_keys, settings=settings)
         .checkpoint("Scoring", last_use=True)
@@ -51,14 +58,20 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
     has_lists = "proteins" in data.roles and not settings.protein_keys
     infers_proteins = has_lists and settings.peptide_fdr != "reset"
-    tables = rank_levels(winners, data.runs.height, infers_proteins, settings, request.pairs)
+    reranked = winners
+    if trained and "proteins" in data.roles and _reranks(request):
+        reranked, model = rerank(winners, data, trained.model, settings, use)
+        trained = replace(trained, model=model)
+    tables = rank_levels(
+        winners, reranked, data.runs.height, infers_proteins, settings, request.pairs
+    )
     written = write_tables(tables.by_name, data.runs, settings)
 
     runs = run_table(data.runs, written.counts, settings.decoy_weight)
     parts = written.parts | {"runs": [engine.store.emit(runs)]}
     if model:
         parts["feature_weights"] = [engine.store.emit(model.weight_table())]
-    summary = summarise(request, data, trained, tables, written, runs)
+    summary = summarise(request, data, trained, tables, written, runs, use)
     files = {FILE_NAME: model.encode()} if model and model.is_data else {}
     return Outcome(job.finish(parts, summary, files), summary, model)
 
@@ -73,12 +86,23 @@ def _suited(request: Request, data: Input) -> Request:
     return request
 
 
-def _trained(engine: Engine, data: Input, request: Request) -> Trained | None:
+def _trained(data: Input, request: Request, use: ContextUse) -> tuple[Input, Trained | None]:
+    settings = request.settings
     if request.model is not None:
-        return check_saved(engine, data, request.model, request.settings.keep_leaks)
-    if request.settings.training is not None:
-        return train(engine, data, request.settings, request.estimator)
-    return None
+        return apply_with_context(data, request.model, settings.keep_leaks, use)
+    if settings.training is None:
+        return data, None
+    plain = train(data, settings, request.estimator)
+    if not settings.training.context:
+        return data, plain
+    return train_with_context(data, plain, settings, request.estimator, use)
+
+
+def _reranks(request: Request) -> bool:
+    training = request.settings.training
+    if training is None:
+        return request.model is not None and request.model.reranker is not None
+    return training.context and training.reranks and request.settings.peptide_fdr != "reset"
 
 
 def _joined(data: Input, cohort: StoredCohort) -> Input:

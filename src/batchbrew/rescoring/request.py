@@ -50,7 +50,7 @@ class Request:
             model.reset == (self.settings.peptide_fdr == "reset"),
             "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
         )
-        columns = replace(self.columns, features=model.features)
+        columns = replace(self.columns, features=model.plain.features)
         # A model may know a run by a name that still ends in `.txt` or `.gz`.
         by_stem = {file_names.stem(run): own for run, own in model.runs.items()}
         model = replace(model, runs=by_stem | dict(model.runs))
@@ -72,7 +72,7 @@ class Request:
             "extend uses the cohort's own file of pairs. Leave pairs out, or rescore it whole.",
         )
         pairs = find_sources(summary["pairs"]) if summary["pairs"] else ()
-        columns = replace(columns, features=cohort.model.features)
+        columns = replace(columns, features=cohort.model.plain.features)
         return Request(columns, settings, pairs, cohort.model, cohort)
 
     @property

@@ -10,7 +10,7 @@ from batchbrew.rescoring.summary.entrapment import is_entrapment
 from batchbrew.rescoring.training.model import Model, is_training_decoy
 from batchbrew.stats.hashing import combine, hash_repetitive_text
 
-_SPENT = ("scan_key", "exp_mass", "spectrum_key", "spectrum")
+_SPENT = ("scan_key", "exp_mass", "spectrum_key", "spectrum", "ppm", "isotope")
 
 
 def score(rows: pl.LazyFrame, model: Model | None, settings: Settings) -> pl.DataFrame:

@@ -18,6 +18,9 @@ class Training:
     max_iter: int = 10
     per_run: bool = False
     initial_weights: dict[str, float] | None = None
+    context: bool = True
+    reranks: bool = True
+    """Whether protein context is wanted too, which changes the rollups alone."""
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)

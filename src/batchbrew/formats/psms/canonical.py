@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.formats.psms import labels, peptides
+from batchbrew.formats.psms.engines.features import isotope_offset, mass_errors
 from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
 from batchbrew.formats.psms.proteins import DECOY_TAG, protein_lists
 from batchbrew.formats.tables.batch import ROW, Batch
@@ -113,6 +114,7 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         columns["exp_mass"] = np.where(_is_from(batch, mends.peptide_masses), 0, masses)
         if "calc_mass" in roles:
             is_peptide_mass = np.abs((masses - frame[roles["calc_mass"]]).to_numpy()) < _SAME_MASS
+    columns |= _precursor_columns(batch, roles)
     if layout.keeps_rows:
         columns["row"] = frame[ROW]
     if asked.keeps_flanks:
@@ -142,6 +144,19 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         numbers,
         texts,
     )
+
+
+def _precursor_columns(batch: Batch, roles: Mapping[str, str]) -> dict[str, pl.Series]:
+    """The time, and the mass error in ppm after taking off whole isotopes."""
+    columns = {}
+    if "retention_time" in roles:
+        times, _ = numbers_among_text(batch, roles["retention_time"])
+        columns["retention_time"] = times.cast(pl.Float64)
+    if {"observed_mass", "calculated_mass"} <= roles.keys():
+        errors = mass_errors(pl.col(roles["observed_mass"]), pl.col(roles["calculated_mass"]))
+        isotope = isotope_offset(pl.col(roles["observed_mass"]), pl.col(roles["calculated_mass"]))
+        columns |= batch.frame.select(ppm=errors["ppm"], isotope=isotope).cast(pl.Float32).to_dict()
+    return columns
 
 
 def _is_from(batch: Batch, sources: Collection[str]) -> np.ndarray:

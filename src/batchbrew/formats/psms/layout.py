@@ -32,10 +32,14 @@ _ALIASES = {
     "psm_id": ("psm_id", "SpecId", "PSMId"),
     "exp_mass": ("ExpMass",),
     "calc_mass": ("CalcMass",),
+    "observed_mass": ("ExpMass",),
+    "calculated_mass": ("CalcMass",),
+    "retention_time": ("retention_time", "rt", "Retention", "retention_time_sec", "ret_time"),
 }
 _OWN_NAMES = ("is_decoy", "spectrum_id", "peptidoform")
 _OPTION_NAMES = {"proteins": "protein"}
-_NUMERIC_ROLES = ("exp_mass", "calc_mass", "score")
+_NUMERIC_ROLES = ("exp_mass", "calc_mass", "observed_mass", "calculated_mass", "score")
+_ALSO_FEATURES = ("group", "retention_time")
 _LOGARITHM = re.compile(r"-log10\((.+)\)")
 """A feature that models of format version 1 name, and that is computed from a column."""
 
@@ -59,7 +63,11 @@ class PsmLayout:
 
     @property
     def wanted(self) -> Dtypes:
-        special = {"is_decoy": pl.Boolean(), **dict.fromkeys(_NUMERIC_ROLES, pl.Float64())}
+        special: dict[str, pl.DataType] = {
+            "is_decoy": pl.Boolean(),
+            **dict.fromkeys(_NUMERIC_ROLES, pl.Float64()),
+        }
+        special["retention_time"] = NUMBER_OR_TEXT
         roles = {column: special.get(role, pl.String()) for role, column in self.roles.items()}
         return roles | {c: NUMBER_OR_TEXT for c in self.features.values() if c not in roles}
 
@@ -159,7 +167,7 @@ class PsmColumns:
     def _usual_features(
         self, header: Header, roles: Mapping[str, str], is_pin: bool, export: Export | None
     ) -> dict[str, str]:
-        taken = {column for role, column in roles.items() if role != "group"}
+        taken = {column for role, column in roles.items() if role not in _ALSO_FEATURES}
         taken |= {column for column in header.columns if plain_name(column) == "expmass"}
         if not is_pin and not export and any(map(is_verdict, header.columns)):
             taken.add("score")

@@ -50,11 +50,13 @@ def unscored(sources: Sequence[Source], columns: PsmColumns) -> tuple[pl.DataFra
 
 
 def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame | None) -> pl.DataFrame:
-    """Percolator's peptides: each peptidoform's best match, with that level's q-value if any."""
-    best, keys = psms.lazy(), ["peptidoform", "score", "is_decoy"]
-    if peptidoforms is not None:
-        best = best.drop("qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
-    return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
+    """Percolator's peptides: each peptidoform's best match, with that level's statistics if any."""
+    best = psms.lazy().filter(pl.struct("peptidoform", "is_decoy").is_first_distinct())
+    if peptidoforms is None:
+        return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
+    keys = ["peptidoform", "is_decoy"]
+    best = best.drop("score", "qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
+    return best.sort("score", descending=True, maintain_order=True).collect()
 
 
 def result_file(matches: pl.DataFrame, is_decoy: bool, with_file_names: bool) -> bytes:

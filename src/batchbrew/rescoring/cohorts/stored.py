@@ -24,6 +24,7 @@ from batchbrew.rescoring.cohorts.membership import Members
 from batchbrew.rescoring.cohorts.repeats import refuse_repeats
 from batchbrew.rescoring.scoring import with_level_keys
 from batchbrew.rescoring.settings import Settings
+from batchbrew.rescoring.summary.runs import CONTEXT_COLUMNS
 from batchbrew.rescoring.training.model import FILE_NAME, Model
 from batchbrew.stats.hashing import hash_repetitive_text, hash_text
 
@@ -51,7 +52,11 @@ class StoredCohort:
             summary["job"] == "rescore" and summary["inputs"] and "psms" in files,
             f"{folder} cannot be extended: it must be the Parquet result of rescoring files.",
         )
-        runs = parquet.scan(files["runs"][0]).select("run", "n_matches", "n_decoys").collect()
+        runs = (
+            parquet.scan(files["runs"][0])
+            .select("run", "n_matches", "n_decoys", CONTEXT_COLUMNS)
+            .collect()
+        )
         runs = runs.insert_column(0, pl.Series("run_key", hash_text(runs["run"])))
         if "n_rows" not in summary:  # results of the first release did not count these
             n_psms = pl.concat(map(parquet.scan, files["psms"])).select(pl.len()).collect().item()
@@ -92,7 +97,7 @@ class StoredCohort:
             both.is_empty(),
             f"The cohort already has the runs {listing(both)}. Leave them out, or rename them.",
         )
-        return pl.concat([self.runs, new_runs]).sort("run")
+        return pl.concat([self.runs, new_runs], how="diagonal").sort("run")
 
     def with_new(self, new: Dataset, runs: pl.DataFrame, settings: Settings) -> Dataset:
         """The stored winners, and those of new runs."""

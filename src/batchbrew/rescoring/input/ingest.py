@@ -11,7 +11,7 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.placement import with_whole_groups, with_whole_keys
-from batchbrew.engine.store import Lease, Partition
+from batchbrew.engine.store import Lease, Partition, Step
 from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import MissingLabelsError, listing, require
 from batchbrew.formats.io.sources import Span
@@ -48,6 +48,8 @@ class Input:
     empty_sources: list[str]
     inputs: dict[str, dict[str, object]]
     """Each file's path and size, by its name."""
+    derive: Step | None = None
+    """Adds the features that are computed, to whichever matches need them."""
 
     @property
     def n_rows(self) -> int:

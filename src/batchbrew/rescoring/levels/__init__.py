@@ -7,6 +7,13 @@ LEVELS = (
     Level("peptidoforms", "peptidoforms", key=("peptidoform_key",), shown=("peptidoform",)),
     PEPTIDES,
     # Only a frame that gives one protein as a key has this column. Lists give protein groups.
-    Level("proteins", "protein groups", ("protein",), ("protein",), inherited="protein_qvalue"),
+    Level(
+        "proteins",
+        "protein groups",
+        ("protein",),
+        ("protein",),
+        inherited="protein_qvalue",
+        is_reranked=False,
+    ),
 )
 LEVEL_NAMES = {"psms": "PSMs"} | {level.name: level.words for level in LEVELS}

@@ -37,6 +37,8 @@ class Level:
     totals: Mapping[str, Total] = field(default_factory=lambda: {"n_psms": COUNT})
     inherited: str | None = None
     """The column in which each match gets the q-value of its row."""
+    is_reranked: bool = True
+    """Whether protein context has a say in its ranking."""
     refine: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame] | None = None
     """Given the best rows and all rows, mends what the best alone cannot tell."""
 

@@ -37,6 +37,7 @@ PEPTIDES = Level(
     carried=("proteins", "run_key"),
     totals={
         "n_psms": COUNT,
+        "match_score": Total(pl.col("match_score"), pl.Expr.max),
         "only_decoys": Total(pl.col("is_decoy"), pl.Expr.all),
         "first_list": Total(_LIST, pl.Expr.min),
         "last_list": Total(_LIST, pl.Expr.max),

@@ -78,8 +78,11 @@ def _with_list_key(peptides: pl.LazyFrame, members: pl.Expr) -> pl.DataFrame:
 
 
 def _listed(peptides: pl.LazyFrame, members: pl.Expr) -> pl.LazyFrame:
-    kept = "list_key", "only_decoys", "score", "tie", "n_psms"
-    return peptides.select(*kept, proteins=members).filter(pl.col("proteins") != "")
+    kept = "list_key", "only_decoys", "tie", "n_psms"
+    # A protein must not gain from the context that its own peptides gave each other.
+    return peptides.select(*kept, score="match_score", proteins=members).filter(
+        pl.col("proteins") != ""
+    )
 
 
 def _sample(lists: Dataset) -> pl.DataFrame:

@@ -26,11 +26,14 @@ class Tables:
 
 def rank_levels(
     winners: Dataset,
+    reranked: Dataset,
     n_runs: int,
     infers_proteins: bool,
     settings: Settings,
     pairs: Sequence[Source],
 ) -> Tables:
+    """`reranked` is the winners with the score that the rollups go by, and their `match_score`."""
+
     def with_confidence(rows: Dataset, counted: Dataset) -> Dataset:
         rows = with_qvalues(rows, "qvalue", None, settings.decoy_weight, counted)
         if "group_key" in winners.columns:
@@ -38,7 +41,9 @@ def rank_levels(
         return rows
 
     levels = [level for level in LEVELS if set(level.key) <= winners.columns]
-    rolled = {level.name: roll_up(winners, level) for level in levels}
+    if "match_score" not in reranked.columns:
+        reranked = reranked.select(pl.all(), match_score="score")
+    rolled = {lv.name: roll_up(reranked if lv.is_reranked else winners, lv) for lv in levels}
     peptides, counted, tables = rolled["peptides"], dict(rolled), Tables({})
     if infers_proteins:
         proteins = infer_proteins(peptides, settings)
@@ -60,7 +65,7 @@ def rank_levels(
     if n_runs > 1:
         psms = with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, winners)
     # One run's peptides are the cohort's, which spares a rollup.
-    in_runs = roll_up(winners, _RUN_PEPTIDES) if n_runs > 1 else peptides
+    in_runs = roll_up(reranked, _RUN_PEPTIDES) if n_runs > 1 else peptides
     in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
     in_runs = in_runs.map(_passing, column="run_qvalue").join(
         "Ranking", tables.by_name["peptides"].select("peptide_key", "qvalue"), ["peptide_key"]

@@ -16,6 +16,7 @@ from batchbrew.rescoring.summary.notes import input_notes, why_nothing_passed
 from batchbrew.rescoring.summary.runs import run_notes
 from batchbrew.rescoring.training.leaks import surplus_notes
 from batchbrew.rescoring.training.stages import Trained
+from batchbrew.rescoring.training.with_context import ContextUse
 from batchbrew.rescoring.writing import Written
 
 
@@ -26,12 +27,13 @@ def summarise(
     tables: Tables,
     written: Written,
     runs: pl.DataFrame,
+    context: ContextUse,
 ) -> dict[str, Any]:
     settings, model = request.settings, trained.model if trained else None
     tallies, psms = written.tallies, written.tallies["psms"]
     notes = [
         *input_notes(data, settings),
-        *(trained.notes if trained else ()),
+        *(trained.feature_notes + trained.notes if trained else ()),
         *surplus_notes(written.psm_sample, settings.lower_is_better),
         *run_notes(runs, written.counts),
         *why_nothing_passed(tallies, settings),
@@ -51,6 +53,8 @@ def summarise(
         "n_iterations": [fold.n_iterations for fold in model.first_folds] if model else [],
         "features": list(model.features) if model else [],
         "transforms": model.preparation.described() if model else {},
+        "context": context.kinds,
+        "context_gain": context.gain if request.model is None else None,
         "model": model and model.kind,
         "entrapment": settings.entrapment
         and entrapment_summary(tallies, settings.entrapment_ratio),

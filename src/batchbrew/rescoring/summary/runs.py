@@ -9,6 +9,7 @@ from batchbrew.engine.store import collect
 from batchbrew.errors import listing
 from batchbrew.rescoring.settings import REPORTED_FDR
 
+CONTEXT_COLUMNS = "^(elution|mass)_.*$"
 _WEAK_SHARE = 0.25
 # A run that lacks decoys lowers the cohort's highest PEP. From here up, 41% or more are decoys.
 _NULL_PEP = 0.7
@@ -77,6 +78,7 @@ def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.Da
             low_decoy_share=pl.when(n_null > 0).then(pl.col("null_decoys") / n_null),
             flag=flag,
         )
+        .join(runs.select("run", pl.col(CONTEXT_COLUMNS)), "run", maintain_order="left")
     )
 
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from batchbrew.errors import InputError, require
 from batchbrew.formats.io.paths import PathLike, as_path, write_whole
+from batchbrew.formats.psms.canonical import feature_column
 from batchbrew.formats.results import documents
 from batchbrew.rescoring.features.preparation import Preparation
 from batchbrew.rescoring.levels.competition import (
@@ -93,10 +94,22 @@ class Model:
     """Whether this is RESET's one model, which was trained on half of the decoys."""
     folds_by_spectrum: bool = False
     """Whether all matches of a spectrum take the fold of the one that leads it under `start`."""
+    first: "Model | None" = None
+    """For a model with context, the one without, which finds each run's confident matches."""
+    reranker: "Model | None" = None
+    """Gives the score of the rollups, from a match's score and its protein context."""
 
     def score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
         """Each match's score from the model that never saw its peptide."""
-        return self._by_run(matches, lambda model, own, rows: model._score(own, features[rows]))
+        scores = self._by_run(matches, lambda model, own, rows: model._score(own, features[rows]))
+        if self.first is not None:  # which is the better model for a run that has no context
+            added = [
+                feature_column(name) for name in self.features if name not in self.first.features
+            ]
+            lacking = np.isnan(features[added].to_numpy()).all(axis=1)
+            if lacking.any():
+                return np.where(lacking, self.first.score(matches, features), scores)
+        return scores
 
     def score_columns(self, matches: pl.DataFrame, columns: np.ndarray) -> np.ndarray:
         """As `score`, from prepared features × matches."""
@@ -143,6 +156,11 @@ class Model:
         return self.preparation.features
 
     @property
+    def plain(self) -> "Model":
+        """The model of the input's own features."""
+        return self.first or self
+
+    @property
     def is_flexible(self) -> bool:
         return bool(self.folds[0].trees) or not self.is_data
 
@@ -183,14 +201,16 @@ class Model:
     def with_weights_of(self, edited: "Model") -> "Model":
         """This model, unless the weights that were written beside it have been changed."""
         require(
-            edited.features == self.features,
+            edited.features == self.plain.features,
             "The features of the weights are not those of the model in the file's third line. "
             "Remove that line to apply the weights to the features as they are given.",
         )
-        own, given = (np.array([f.as_weights()[1] for f in m.first_folds]) for m in (self, edited))
+        own, given = (
+            np.array([f.as_weights()[1] for f in m.first_folds]) for m in (self.plain, edited)
+        )
         if own.shape == given.shape and np.allclose(own, given, rtol=1e-9, atol=0):
             return self
-        return replace(self, folds=edited.folds, n_repeats=1)
+        return replace(self.plain, folds=edited.folds, n_repeats=1, reranker=None)
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
@@ -226,6 +246,7 @@ class Model:
             content["n_repeats"],
             content["reset"],
             content["folds_by_spectrum"],
+            *(own and cls._restore(own) for own in map(content.get, ("first", "reranker"))),
         )
 
     def __repr__(self) -> str:

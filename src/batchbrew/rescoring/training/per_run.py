@@ -18,7 +18,9 @@ _MOST_REPEATS = 3
 
 def train_runs(data: Input, trainer: Trainer) -> Mapping[str, Model]:
     shares = data.runs.select("run_key", share=_SAMPLE_ROWS / pl.col("n_matches"))
-    drawn = data.matches.map(trainer.draw, shares=shares).by_key("Sampling runs", "run_key")
+    drawn = data.matches.map(trainer.draw, shares=shares, derive=data.derive).by_key(
+        "Sampling runs", "run_key"
+    )
     trained = drawn.each("Training runs", _train_partition, trainer=trainer)
     models = {key: model for some in trained for key, model in some.items()}
     names = data.runs.select("run_key", "run").iter_rows()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from batchbrew.engine.store import Step
 from batchbrew.errors import listing, require
 from batchbrew.formats.psms.canonical import is_feature, split_features
 from batchbrew.rescoring.features.counters import counters
@@ -63,13 +64,18 @@ class Trainer:
     preparation: Preparation | None = None
     """A saved model's, in place of one that is fitted to the sample."""
 
-    def draw(self, matches: pl.LazyFrame, shares: float | pl.DataFrame) -> pl.DataFrame:
+    def draw(
+        self, matches: pl.LazyFrame, shares: float | pl.DataFrame, derive: Step | None
+    ) -> pl.DataFrame | pl.LazyFrame:
         """`shares` is the chance of a spectrum to be drawn: one for all, or a `share` by run."""
-        table = matches.drop(_NOT_FOR_TRAINING, strict=False).collect(engine="in-memory")
+        table = matches.drop(() if derive else _NOT_FOR_TRAINING, strict=False).collect(
+            engine="in-memory"
+        )
         chances: Any = shares
         if isinstance(shares, pl.DataFrame):
             chances = table["run_key"].replace_strict(*shares["run_key", "share"]).to_numpy()
-        return table.filter(uniform(table["scan_key"].to_numpy(), self.seed, "sample") < chances)
+        drawn = table.filter(uniform(table["scan_key"].to_numpy(), self.seed, "sample") < chances)
+        return (derive(drawn.lazy()) if derive else drawn).drop(_NOT_FOR_TRAINING, strict=False)
 
     def prepare(self, drawn: pl.DataFrame) -> tuple[pl.DataFrame, Start]:
         """Rows with prepared features, targets first and otherwise in hash order."""

@@ -1,7 +1,7 @@
 """The stages that train one model per fold, for the cohort and, on request, for each run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class Trained:
     notes: list[str]
     leaks: list[str]
     findings: Findings
+    feature_notes: list[str] = field(default_factory=list)
+    """On features that were left out, or should have been."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Lesson:
     start: Start
 
 
-def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None) -> Trained:
+def train(data: Input, settings: Settings, estimator: Any = None) -> Trained:
     """Fit a model, and for as long as it uses a leak, drop that feature and fit again."""
     assert settings.training is not None
     directions = settings.training.initial_weights or data.layout.directions
@@ -60,19 +62,21 @@ def train(engine: Engine, data: Input, settings: Settings, estimator: Any = None
         notes.append(f"No features, as they number the rows or the scans: {names}.")
         lesson = _draw_sample(data, trainer := trainer.without(counters))
     while True:
-        fit = _fit(engine, data, lesson, settings)
+        fit = _fit(data, lesson, settings)
         leaks += [trainer.features[place] for place in fit.findings.leaking]
         if not fit.findings.leaking or settings.keep_leaks:
-            notes += fit.findings.notes + _leak_notes(leaks, settings.keep_leaks) + fit.notes
-            return replace(fit, notes=notes, leaks=leaks)
+            notes += fit.findings.notes + _leak_notes(leaks, settings.keep_leaks)
+            return replace(fit, feature_notes=notes, leaks=leaks)
         lesson = _draw_sample(data, trainer := trainer.without(fit.findings.leaking))
 
 
-def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> Trained:
+def check_saved(data: Input, model: Model, keep_leaks: bool) -> Trained:
     """A saved model cannot drop a feature, but new runs may leak through one."""
     trainer = Trainer(model.features, None, Training(), model.seed, preparation=model.preparation)
     sample = _draw_sample(data, trainer, grows=False).sample
-    findings = examine(_with_room(engine, trainer, sample.rows), data, model, sample, trainer)
+    findings = examine(
+        _with_room(data.matches.engine, trainer, sample.rows), data, model, sample, trainer
+    )
     leaks = [model.features[place] for place in findings.leaking]
     require(
         keep_leaks or not leaks,
@@ -82,10 +86,10 @@ def check_saved(engine: Engine, data: Input, model: Model, keep_leaks: bool) -> 
     return Trained(model, findings.notes + _leak_notes(leaks, kept=True), leaks, findings)
 
 
-def _fit(engine: Engine, data: Input, lesson: Lesson, settings: Settings) -> Trained:
+def _fit(data: Input, lesson: Lesson, settings: Settings) -> Trained:
     """Linear folds first, since a leak that they find spares the rest."""
     trainer, training = lesson.trainer, lesson.trainer.training
-    engine = _with_room(engine, trainer, lesson.sample.rows)
+    engine = _with_room(data.matches.engine, trainer, lesson.sample.rows)
 
     def examined(model: Model) -> Findings:
         return examine(engine, data, model, lesson.sample, trainer)
@@ -182,7 +186,9 @@ def _draw_sample(data: Input, trainer: Trainer, grows: bool = True) -> Lesson:
     while True:
         rows = most if 1.5 * rows > most else rows
         _with_room(data.matches.engine, trainer, rows)  # a smaller sample would change the result
-        drawn = data.matches.map(trainer.draw, shares=rows / data.n_rows).gathered("Sampling")
+        drawn = data.matches.map(
+            trainer.draw, shares=rows / data.n_rows, derive=data.derive
+        ).gathered("Sampling")
         ((sample, start),) = drawn.each("Sampling", _prepare, trainer=trainer)
         if not grows or rows == most or start.n_positives >= wanted:
             return Lesson(trainer, sample, start)

@@ -32,8 +32,12 @@ def ppm_errors(ppm: pl.Expr) -> dict[str, pl.Expr]:
     return {"ppm": ppm, "log_abs_ppm": ppm.abs().log1p()}
 
 
+def isotope_offset(observed: pl.Expr, calculated: pl.Expr) -> pl.Expr:
+    return ((observed - calculated) / NEUTRON).round()
+
+
 def mass_errors(observed: pl.Expr, calculated: pl.Expr) -> dict[str, pl.Expr]:
-    isotope = ((observed - calculated) / NEUTRON).round()
+    isotope = isotope_offset(observed, calculated)
     ppm = (observed - calculated - isotope * NEUTRON) / observed * 1e6
     return {"mass": observed, "isotope_error": isotope.abs(), **ppm_errors(ppm)}
 

@@ -1,0 +1,145 @@
+"""Whether the other peptides of a protein are seen in the same run.
+
+A target protein, its decoy and its entrapment twin share one pool of evidence. With a pool each,
+only wrong targets could gain, and the error would be ten times what is reported.
+"""
+
+import polars as pl
+
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import collect
+from batchbrew.formats.psms.canonical import feature_column
+from batchbrew.formats.psms.proteins import DECOY_TAG
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
+from batchbrew.rescoring.features.context.fitting import Unfit
+from batchbrew.rescoring.levels.confidence import with_qvalues
+from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern, untagged
+from batchbrew.rescoring.levels.level import Level, roll_up
+from batchbrew.rescoring.settings import Settings
+from batchbrew.stats.hashing import hash_letters, hash_text
+
+FEATURES = ("context_protein", "context_protein_seen", "context_protein_share")
+KEY = ("run_key", "peptide_key")
+_NAME = "Protein context"
+_PEPTIDES = Level("run peptides", "peptides", KEY[::-1], ("peptide",), ("proteins",), totals={})
+_ENTRAPMENT_TAG = r"(?i)^#*entrap(?:ment)?[_#:|-]+|[_:-](?:entrap(?:ment)?|p_target)\b"
+_MOST_POOLS = 8
+_SUPPORTING_FDR = 0.05
+_WHOLE = 1024  # weights are integers, whose sums do not depend on the order
+_SAMPLE_ROWS = 20_000
+col = pl.col
+
+
+def protein_evidence(winners: Dataset, settings: Settings) -> Dataset:
+    """One row per run and peptide, with its best match's score and `FEATURES`. Raises `Unfit`."""
+    peptides = roll_up(winners, _PEPTIDES)
+    is_drawn = col("peptide_key") % 2**32 < _SAMPLE_ROWS / max(peptides.rows, 1) * 2**32
+    lists = (
+        peptides.map(_drawn, is_drawn=is_drawn, columns=("proteins",))
+        .collect(_NAME)
+        .sort("proteins")
+    )
+    tag = settings.decoy_pattern or infer_decoy_pattern(
+        *(lists.filter(is_decoy=flag)["proteins"] for flag in (True, False))
+    )
+    tags = [tag or DECOY_TAG, _ENTRAPMENT_TAG, settings.entrapment, tag or DECOY_TAG]
+    evidence = (
+        with_qvalues(peptides, within="run_key")
+        .map(_in_pools, tags=tags)
+        .by_key(_NAME, "pool", "run_key")
+        .map(_from_others)
+        .by_key(_NAME, "peptide_key", "run_key")
+        .map(_from_best_pool)
+        .checkpoint(_NAME)
+    )
+    drawn = evidence.map(_drawn, is_drawn=is_drawn, columns=("score", "has_neighbour"))
+    _require_pairs(drawn.collect(_NAME))
+    return evidence
+
+
+def _drawn(rows: pl.LazyFrame, is_drawn: pl.Expr, columns: tuple[str, ...]) -> pl.LazyFrame:
+    return rows.filter(is_drawn).select("is_decoy", *columns)
+
+
+def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
+    """One row per peptide and pool. Of many proteins, the first few by name stand for all."""
+    rows = peptides.collect(engine="in-memory")
+    names = rows.select(col("proteins").unique()).with_columns(
+        pool=col("proteins").str.split(LIST_SEPARATOR)
+    )
+    names = names.explode("pool").filter(col("pool") != "")
+    distinct = bases = names["pool"].unique()
+    for tag in tags:
+        bases = untagged(bases, tag)
+    pools = pl.DataFrame({"name": distinct, "base": bases, "key": hash_text(bases)})
+    linked = (
+        names.lazy()
+        .join(pools.lazy(), left_on="pool", right_on="name")
+        .group_by("proteins")
+        .agg(pool=col("key").unique().bottom_k(_MOST_POOLS))
+    )
+    # About 1 - PEP: the local error is a few times the q-value.
+    weight = pl.when(col("qvalue") <= _SUPPORTING_FDR).then(1 - 10 * col("qvalue")).otherwise(0)
+    pooled = (
+        rows.with_columns(composition=hash_letters(rows["peptide"]))
+        .lazy()
+        .join(linked, "proteins", "left")
+        .select(
+            *KEY,
+            "is_decoy",
+            "score",
+            "composition",
+            "pool",
+            weight=(weight * _WHOLE).cast(pl.Int64),
+        )
+        .explode("pool")
+        .with_columns(pl.coalesce("pool", "peptide_key"))
+    )
+    return collect(pooled, rows.height)
+
+
+def _from_others(pooled: pl.LazyFrame) -> pl.LazyFrame:
+    """Nothing of a peptide's own composition counts, as that may be its decoy."""
+
+    def of_others(values: pl.Expr) -> pl.Expr:
+        return values.over("run_key", "pool") - values.over("run_key", "pool", "composition")
+
+    return pooled.with_columns(
+        support=of_others(col("weight").sum()) / _WHOLE,
+        n_others=of_others(pl.len()),
+        has_neighbour=of_others((~col("is_decoy")).sum()) > 0,
+    )
+
+
+def _from_best_pool(pooled: pl.LazyFrame) -> pl.DataFrame:
+    rows = pooled.collect(engine="in-memory")
+    support = col("support")
+    features = (support + 0.1).log(), support.clip(0, 1), col("share")
+    best = (
+        rows.lazy()
+        .with_columns(share=support / (col("n_others") + 1))
+        .group_by(KEY)
+        .agg(col("is_decoy", "score").first(), col("support", "share", "has_neighbour").max())
+        .select(
+            *KEY,
+            "is_decoy",
+            "score",
+            "has_neighbour",
+            *(
+                f.cast(pl.Float32).alias(feature_column(n))
+                for n, f in zip(FEATURES, features, strict=True)
+            ),
+        )
+    )
+    return collect(best, rows.height)
+
+
+def _require_pairs(peptides: pl.DataFrame) -> None:
+    """Poor decoys must share their pool with a target as often as poor targets do."""
+    poor = peptides.filter(col("score") <= col("score").filter("is_decoy").median())
+    decoys, targets = (poor.filter(is_decoy=flag)["has_neighbour"] for flag in (True, False))
+    found, expected = int(decoys.sum()), len(decoys) * int(targets.sum()) / max(len(targets), 1)
+    if expected < 5:
+        raise Unfit("hardly any protein has several peptides")
+    if found < max(0.6 * expected, 0.8 * expected - 3 * expected**0.5):
+        raise Unfit("the decoy proteins cannot be paired with their targets by name")

@@ -1,0 +1,163 @@
+"""Training again with context, and the small model that re-ranks the rollups.
+
+Each is kept only if it passes more held-out peptidoforms, and its own leak check.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from batchbrew.engine.dataset import Dataset
+from batchbrew.formats.psms.canonical import feature_column, split_features
+from batchbrew.rescoring.features.context import CONTEXTS, protein
+from batchbrew.rescoring.features.context.fitting import Unfit
+from batchbrew.rescoring.features.context.runs import RunContexts, fit_runs, with_context
+from batchbrew.rescoring.input.ingest import Input
+from batchbrew.rescoring.settings import Settings, Training
+from batchbrew.rescoring.training.model import Model
+from batchbrew.rescoring.training.stages import Trained, check_saved, train
+from batchbrew.stats.hashing import combine
+
+_PROBED_RUNS = 12
+_WORTHWHILE_GAIN = 1.002
+_NO_HELP = "it did not help on held-out matches"
+_MATCH_SCORE = "match_score"
+
+
+@dataclass
+class ContextUse:
+    """For the summary: by kind, the runs that it was used in, or else why it was not."""
+
+    kinds: dict[str, dict[str, Any]] = field(default_factory=dict)
+    gain: float = 1.0
+    """Peptidoforms of the training sample at 1% FDR, over those without context."""
+
+    def add(self, kind: str, n_runs: int, reason: str | None = None) -> None:
+        self.kinds[kind] = {"used": n_runs > 0, "n_runs": n_runs, "reason": reason}
+
+    def add_runs(self, contexts: RunContexts, n_runs: int, used: list[str]) -> None:
+        for kind, reasons in contexts.reasons.items():
+            commonest = max(sorted(reasons), key=reasons.__getitem__, default=None)
+            n_fitted = n_runs - reasons.total()
+            if kind in used or not n_fitted:
+                self.add(kind, n_fitted, commonest)
+            else:
+                self.add(kind, 0, _NO_HELP)
+
+
+def train_with_context(
+    data: Input, plain: Trained, settings: Settings, estimator: Any, use: ContextUse
+) -> tuple[Input, Trained]:
+    first, kinds = plain.model, [kind.name for kind in CONTEXTS]
+    if data.runs.height > 2 * _PROBED_RUNS:  # what the largest runs lack, all are spared
+        largest = data.runs.sort("n_matches", "run", descending=True).head(_PROBED_RUNS)
+        probed = fit_runs(data.matches, largest, first, kinds)
+        use.add_runs(probed, largest.height, [])
+        kinds = probed.kinds()
+    contexts = fit_runs(data.matches, data.runs, first, kinds) if kinds else RunContexts()
+    use.add_runs(contexts, data.runs.height, [])
+    if not contexts.fitted:
+        return data, plain
+    added = [name for kind in CONTEXTS if kind.name in contexts.kinds() for name in kind.features]
+    wider = replace(
+        _with(data, contexts), features=(*first.features, *added), guessed_features=False
+    )
+    trained = train(wider, settings, estimator)
+    used = _kinds_in(trained.model)
+    if not used or _gain(plain, trained, np.s_[4:30]) < _WORTHWHILE_GAIN:
+        return data, plain
+    use.add_runs(contexts, data.runs.height, used)
+    use.gain = _gain(plain, trained, np.s_[9:10])
+    return wider, replace(
+        trained,
+        model=replace(trained.model, first=first),
+        leaks=list(dict.fromkeys(plain.leaks + trained.leaks)),
+        feature_notes=list(dict.fromkeys(plain.feature_notes + trained.feature_notes)),
+    )
+
+
+def apply_with_context(
+    data: Input, model: Model, keep_leaks: bool, use: ContextUse
+) -> tuple[Input, Trained]:
+    if model.first is not None:
+        check_saved(data, model.first, keep_leaks)
+        contexts = fit_runs(data.matches, data.runs, model.first, used := _kinds_in(model))
+        use.add_runs(contexts, data.runs.height, used)
+        data = _with(data, contexts)
+    return data, check_saved(data, model, keep_leaks)
+
+
+def _with(data: Input, contexts: RunContexts) -> Input:
+    runs = data.runs.join(contexts.described(), "run_key", "left", maintain_order="left")
+    return replace(data, runs=runs, derive=partial(with_context, fitted=contexts.fitted))
+
+
+def _kinds_in(model: Model) -> list[str]:
+    return [kind.name for kind in CONTEXTS if set(kind.features) & set(model.features)]
+
+
+def _gain(before: Trained, after: Trained, cuts: slice) -> float:
+    gains = before.findings.gain, after.findings.gain
+    old, new = (sum(gain["after"]["peptidoforms"][cuts]) / gain["n_matches"] for gain in gains)
+    return new / old if old else 1.0
+
+
+def rerank(
+    winners: Dataset, data: Input, model: Model, settings: Settings, use: ContextUse
+) -> tuple[Dataset, Model]:
+    """The winners with the score that rollups go by, and the model with the one that gives it."""
+    try:
+        evidence = protein.protein_evidence(winners, settings)
+        peptides = replace(
+            data,
+            matches=evidence.map(_as_matches),
+            features=(_MATCH_SCORE, *protein.FEATURES),
+            guessed_features=False,
+            derive=None,
+        )
+        # A leak rules the evidence out, so there is no need to look for its culprits.
+        if model.reranker is not None:
+            trained = check_saved(peptides, model.reranker, keep_leaks=True)
+        else:
+            own = Settings(settings.seed, keep_leaks=True, training=Training())
+            trained = train(peptides, own)
+            sides = (trained.findings.gain[side]["peptides"] for side in ("before", "after"))
+            before, after = (np.array(counts) for counts in sides)
+            if after[4:30].sum() < _WORTHWHILE_GAIN * max(before[4:30].sum(), 1):
+                raise Unfit(_NO_HELP)
+        if trained.leaks:
+            raise Unfit("it told wrong targets from decoys")
+    except Unfit as reason:
+        use.add("protein", 0, str(reason))
+        return winners, model
+    use.add("protein", data.runs.height)
+    gain = trained.findings.gain
+    use.gain *= (
+        gain["after"]["peptides"][9] / gain["before"]["peptides"][9]
+        if gain["before"]["peptides"][9]
+        else 1
+    )
+    features = evidence.select(*protein.KEY, *map(feature_column, protein.FEATURES))
+    reranked = winners.join("Protein context", features, protein.KEY).map(
+        _rescored, model=trained.model
+    )
+    return reranked.checkpoint("Protein context"), replace(model, reranker=trained.model)
+
+
+def _as_matches(peptides: pl.LazyFrame) -> pl.DataFrame:
+    """Each peptide of a run as a spectrum with one match, for the trainer."""
+    rows = peptides.collect(engine="in-memory").rename({"score": feature_column(_MATCH_SCORE)})
+    keys = combine(rows["run_key"].to_numpy(), rows["peptide_key"].to_numpy())
+    return rows.with_columns(scan_key=keys, peptidoform_key="peptide_key")
+
+
+def _rescored(winners: pl.LazyFrame, model: Model) -> pl.DataFrame:
+    rows = winners.with_columns(pl.col("score").alias(feature_column(_MATCH_SCORE)))
+    matches, features = split_features(rows.collect(engine="in-memory"))
+    spent = ("spectrum_id", "psm_id", "flanked", "row")
+    return matches.drop(spent, strict=False).with_columns(
+        match_score="score", score=model.score(matches, features)
+    )
