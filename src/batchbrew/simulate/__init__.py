@@ -2,5 +2,13 @@
 
 from batchbrew.simulate.candidates import candidate_table, probability_array
 from batchbrew.simulate.cohort import Cohort, true_errors, with_truth
+from batchbrew.simulate.proteome import Proteome
 
-__all__ = ["Cohort", "candidate_table", "probability_array", "true_errors", "with_truth"]
+__all__ = [
+    "Cohort",
+    "Proteome",
+    "candidate_table",
+    "probability_array",
+    "true_errors",
+    "with_truth",
+]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-_RESIDUES = np.frombuffer(b"ACDEFGHILMNPQSTVWY", np.uint8)
-_LENGTH = 16
-_DECOY_TAG = "rev_"
+RESIDUES = np.frombuffer(b"ACDEFGHILMNPQSTVWY", np.uint8)
+LENGTH = 16
+DECOY_TAG = "rev_"
 _PRESENT_SHARE = 0.4
 
 
@@ -45,10 +45,7 @@ class Cohort:
         has_truth = np.flatnonzero(random.random(self.n_spectra) < self.correct_share)
         ranks = random.integers(self.matches_per_spectrum, size=len(has_truth))
         is_correct[has_truth * self.matches_per_spectrum + ranks] = True
-        popularity = random.random(n_rows) ** 1.5
-        peptide = (np.where(is_correct, popularity, 1 + 4 * popularity) * self.n_peptides).astype(
-            int
-        )
+        peptide = self._matched_peptides(is_correct, random)
 
         mixing, shift = self._geometry
         noise = random.standard_normal((n_rows, self.n_features), np.float32)
@@ -78,6 +75,10 @@ class Cohort:
             *map(pl.Series, self.features, values.T.astype(np.float32).round(5)),
         )
 
+    def _matched_peptides(self, is_correct: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        popularity = random.random(len(is_correct)) ** 1.5
+        return (np.where(is_correct, popularity, 1 + 4 * popularity) * self.n_peptides).astype(int)
+
     def table(self) -> pl.DataFrame:
         return pl.concat(self.run(number) for number in range(self.n_runs))
 
@@ -94,6 +95,7 @@ class Cohort:
             pl.col("psm_id").alias("SpecId"),
             (1 - 2 * pl.col("is_decoy").cast(pl.Int8)).alias("Label"),
             pl.col("spectrum_id").alias("ScanNr"),
+            pl.col("^(Exp|Calc)Mass$"),
             *self.features,
             pl.format("K.{}.A", "peptidoform").alias("Peptide"),
             pl.col("proteins").list.join("\t").alias("Proteins"),
@@ -112,9 +114,9 @@ class Cohort:
         """Those in the sample, then the wrong ones."""
         random = np.random.default_rng([self.seed, 2])
         count = 5 * self.n_peptides
-        letters = random.choice(_RESIDUES, (count, _LENGTH))
-        lengths = random.integers(9, _LENGTH, count)
-        letters[np.arange(_LENGTH) > lengths[:, None]] = 0
+        letters = random.choice(RESIDUES, (count, LENGTH))
+        lengths = random.integers(9, LENGTH, count)
+        letters[np.arange(LENGTH) > lengths[:, None]] = 0
         letters[np.arange(count), lengths] = ord("K")
         is_wrong = np.arange(count) >= self.n_peptides
         n_proteins = min(self.n_peptides // 4 + 2, 20_000)
@@ -122,7 +124,7 @@ class Cohort:
         first = (random.random(count) * reach).astype(int)
         table = pl.DataFrame(
             {
-                "peptide": pl.Series(letters.view(f"S{_LENGTH}")[:, 0].tolist()).cast(pl.String),
+                "peptide": pl.Series(letters.view(f"S{LENGTH}")[:, 0].tolist()).cast(pl.String),
                 "is_decoy": is_wrong & (random.random(count) < 0.5),
                 "first": first,
                 "second": np.where(
@@ -130,7 +132,7 @@ class Cohort:
                 ),
             }
         )
-        tag = pl.when("is_decoy").then(pl.lit(_DECOY_TAG)).otherwise(pl.lit(""))
+        tag = pl.when("is_decoy").then(pl.lit(DECOY_TAG)).otherwise(pl.lit(""))
         names = [pl.format("{}sp|P{}|SIM_HUMAN", tag, column) for column in ("first", "second")]
         return table.select(
             "peptide", "is_decoy", proteins=pl.concat_list(names).list.unique().list.sort()
@@ -139,7 +141,7 @@ class Cohort:
     @cached_property
     def _traits(self) -> np.ndarray:
         random = np.random.default_rng([self.seed, 3])
-        return random.standard_normal((5 * self.n_peptides, self.n_features), np.float32)
+        return random.standard_normal((self.peptides.height, self.n_features), np.float32)
 
     @cached_property
     def _geometry(self) -> tuple[np.ndarray, np.ndarray]:
