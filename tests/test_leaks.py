@@ -88,7 +88,7 @@ def test_a_saved_model_that_uses_a_leak_is_refused(shape):
         bb.rescore(matches, model=kept.model)
 
 
-@pytest.mark.parametrize("kept_share", [0.5, 0.75])
+@pytest.mark.parametrize("kept_share", [0.5, 0.7])
 def test_a_search_with_more_decoys_is_named_and_loses_no_feature(kept_share):
     matches = planted("none", n_spectra=10_000)
     is_kept = col("peptide").hash() % 100 < 100 * kept_share

@@ -25,16 +25,18 @@ def demo(out: str | None) -> None:
 
 
 def _rescoring(scratch: Path, out: str | None) -> None:
-    from batchbrew.simulate import Cohort, true_errors
+    from batchbrew.simulate import Proteome, true_errors
 
-    cohort = Cohort(n_spectra=20_000, n_peptides=40_000)
-    result = batchbrew.rescore(cohort.write_pins(scratch / "runs"), **job_keywords({"out": out}))
+    cohort = Proteome(n_spectra=15_000, n_peptides=30_000, separation=3)
+    pins, truth = cohort.write_pins(scratch / "runs"), cohort.table()
+    plain = true_errors(batchbrew.rescore(pins, context=False), truth)
+    errors = true_errors(batchbrew.rescore(pins, **job_keywords({"out": out})), truth)
     click.echo(
         f"Peptides: {cohort.n_runs} simulated runs of {cohort.n_spectra:,} spectra, at 1% FDR\n"
     )
-    click.echo(f"  {'level':<14}{'discoveries':>12}{'true error':>12}")
-    for level, (count, error) in true_errors(result, cohort.table()).items():
-        click.echo(f"  {level:<14}{count:>12,}{error:>12.2%}")
+    click.echo(f"  {'level':<14}{'discoveries':>12}{'true error':>12}{'gain by context':>18}")
+    for level, (count, error) in errors.items():
+        click.echo(f"  {level:<14}{count:>12,}{error:>12.2%}{count / plain[level][0] - 1:>+18.0%}")
 
 
 def _candidate_sets(out: str | None) -> None:
