@@ -10,17 +10,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from batchbrew.simulate import Cohort, candidate_table, probability_array
+from batchbrew.simulate import Cohort, Proteome, candidate_table, probability_array
 
 _PART_ROWS = 100_000
 _TINY_ROWS = 200
 _PIN = {"separator": "\t", "quote_style": "never"}
 
 
-def cohort(rows: int, part_rows: int = _PART_ROWS, matches: int = 1, **shape) -> Cohort:
+def cohort(
+    rows: int, part_rows: int = _PART_ROWS, matches: int = 1, kind=Cohort, **shape
+) -> Cohort:
     part_rows = min(rows, part_rows)
     peptides = min(rows // 10, 100_000)
-    return Cohort(rows // part_rows, part_rows // matches, matches, n_peptides=peptides, **shape)
+    return kind(rows // part_rows, part_rows // matches, matches, n_peptides=peptides, **shape)
 
 
 def one_pin(rows: int, path: Path, edit: Callable = lambda pin: pin, **shape) -> None:
@@ -30,6 +32,16 @@ def one_pin(rows: int, path: Path, edit: Callable = lambda pin: pin, **shape) ->
         for number in range(parts.n_runs):
             scans = pl.col("ScanNr") + number * parts.n_spectra
             table = edit(parts.as_pin(parts.run(number)).with_columns(scans))
+            table.write_csv(stream, include_header=not number, **_PIN)
+
+
+def with_context(rows: int, path: Path) -> None:
+    """One run whose scans follow the time, with masses and with proteins of many peptides."""
+    parts = cohort(rows, kind=Proteome)
+    with path.open("wb") as stream:
+        for number in range(parts.n_runs):
+            scans = pl.col("ScanNr") * parts.n_runs + number
+            table = parts.as_pin(parts.run(number)).with_columns(scans)
             table.write_csv(stream, include_header=not number, **_PIN)
 
 
@@ -138,6 +150,7 @@ def _parquet(table: Callable[[int], pl.DataFrame]) -> Callable[[int, Path], None
 
 WRITERS: dict[str, Callable[[int, Path], None]] = {
     "plain.pin": one_pin,
+    "context.pin": with_context,
     "ten-matches.pin": partial(one_pin, matches=10),
     "200-features.pin": partial(one_pin, n_features=200),
     "1%-signal.pin": partial(one_pin, correct_share=0.01),

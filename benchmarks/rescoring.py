@@ -16,8 +16,9 @@ from inputs import made
 def main(pins: tuple[Path, ...], millions: int, ristretto: bool, boost: bool) -> None:
     with scratch(millions) as folder:
         rows = []
-        for pin in (made("plain.pin", millions * 10**6, folder), *pins):
+        for pin in (made("context.pin", millions * 10**6, folder), *pins):
             commands = {"batchbrew": [*BATCHBREW, "rescore", pin, "--out", folder / "out"]}
+            commands["batchbrew, no context"] = [*commands["batchbrew"], "--no-context"]
             if boost:
                 commands["batchbrew, boost"] = [*commands["batchbrew"], "--model", "boost"]
             for peer in ("floor", "ristretto")[: 1 + ristretto]:

@@ -80,7 +80,15 @@ def partitions(folder: Path, millions: int) -> None:
     for size, counts in ((2, (20, 200)), (20, (200, 2000))):
         pin = made("plain.pin", size * 10**6, folder)
         for count in counts:
-            command = ["rescore", pin, "--partitions", count, "--out", folder / "out"]
+            command = [
+                "rescore",
+                pin,
+                "--no-context",
+                "--partitions",
+                count,
+                "--out",
+                folder / "out",
+            ]
             report(f"rescore in {count} partitions", command, size)
         pin.unlink()
 
