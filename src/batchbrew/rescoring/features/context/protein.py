@@ -16,7 +16,7 @@ from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern, untagged
 from batchbrew.rescoring.levels.level import Level, roll_up
 from batchbrew.rescoring.settings import Settings
-from batchbrew.stats.hashing import hash_letters, hash_text
+from batchbrew.stats.hashing import combine, hash_letters, hash_text
 
 FEATURES = ("context_protein", "context_protein_seen", "context_protein_share")
 KEY = ("run_key", "peptide_key")
@@ -98,17 +98,22 @@ def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
     return collect(pooled, rows.height)
 
 
-def _from_others(pooled: pl.LazyFrame) -> pl.LazyFrame:
+def _from_others(pooled: pl.LazyFrame) -> pl.DataFrame:
     """Nothing of a peptide's own composition counts, as that may be its decoy."""
+    rows = pooled.collect(engine="in-memory").rechunk()
+    pool = combine(rows["run_key"].to_numpy(), rows["pool"].to_numpy())
+    keys = {"pool": pool, "own": combine(pool, rows["composition"].to_numpy())}
+    terms = rows.select("weight", n_peptides=1, n_targets=~col("is_decoy"), **keys).lazy()
 
-    def of_others(values: pl.Expr) -> pl.Expr:
-        return values.over("run_key", "pool") - values.over("run_key", "pool", "composition")
+    def of_others(term: str) -> pl.Expr:
+        return col(term).sum().over("pool") - col(term).sum().over("own")
 
-    return pooled.with_columns(
-        support=of_others(col("weight").sum()) / _WHOLE,
-        n_others=of_others(pl.len()),
-        has_neighbour=of_others((~col("is_decoy")).sum()) > 0,
+    found = terms.select(
+        support=of_others("weight") / _WHOLE,
+        n_others=of_others("n_peptides"),
+        has_neighbour=of_others("n_targets") > 0,
     )
+    return rows.hstack(found.collect(engine="in-memory"))
 
 
 def _from_best_pool(pooled: pl.LazyFrame) -> pl.DataFrame:
