@@ -10,6 +10,7 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece, Store
 from batchbrew.errors import listing
 from batchbrew.formats.psms.canonical import split_features
+from batchbrew.rescoring.features.context import CONTEXTS, protein
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.summary.charts import accepted_by
 from batchbrew.rescoring.training import leaks
@@ -25,6 +26,7 @@ from batchbrew.rescoring.training.witnesses import (
 from batchbrew.stats.linear import weighted_sum
 
 _FILTERED_SHARE = 0.8
+_CONTEXT_FEATURES = {*protein.FEATURES, *(name for kind in CONTEXTS for name in kind.features)}
 
 
 @dataclass
@@ -108,7 +110,9 @@ def _leak_in_use(
         max(excess(part, EVEN_SHARE) for part in [ranking, *(part for _, part in parts)])
         > CLEAR_EXCESS
     ):
-        witnesses = call_witnesses(sample, columns, case.trainer.labels(sample))
+        # Context is no part of the search, so it cannot vouch that the search is at fault.
+        derived = [place for place, name in enumerate(model.features) if name in _CONTEXT_FEATURES]
+        witnesses = call_witnesses(sample, columns, case.trainer.labels(sample), derived)
         if (share := innocent_share(witnesses, ranking)) < _FILTERED_SHARE:
             if excess(ranking, share) > CLEAR_EXCESS:
                 return culprit(model, sample, columns, witnesses)
