@@ -49,6 +49,8 @@ psm_options = options(
 
 
 def print_summary(summary: Mapping[str, Any], out: str) -> None:
+    from batchbrew.report.peptides import context_line
+
     runs = summary["n_runs"]
     click.echo(
         f"{summary['n_rows']:,} rows gave {summary['n_matches']:,} matches to "
@@ -62,4 +64,6 @@ def print_summary(summary: Mapping[str, Any], out: str) -> None:
         click.echo(f"  {count:>11,} {level}{check}")
     if summary["paired_share"] is not None:
         click.echo(f"{summary['paired_share']:.1%} of the peptides had a partner to compete with.")
+    if line := context_line(summary):
+        click.echo(line)
     click.echo(f"Written to {out}")

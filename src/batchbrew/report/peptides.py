@@ -27,6 +27,18 @@ def rescoring(summary: Mapping[str, Any]) -> bytes:
     return page(answer, summary["notes"], _sections(summary, summary["charts"]))
 
 
+def context_line(summary: Mapping[str, Any]) -> str:
+    """Empty for a job that looked for no context."""
+    kinds = summary.get("context") or {}
+    if not (used := [kind for kind, use in kinds.items() if use["used"]]):
+        return "Context was not used; the summary's `context` says why." if kinds else ""
+    gain = summary["context_gain"]
+    effect = (
+        "was used" if gain is None else f"gave {gain - 1:+.0%} at 1% FDR on the training sample"
+    )
+    return f"Context from {in_words(used)} {effect}."
+
+
 def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator[str]:
     names = _level_names(summary)
 
@@ -58,6 +70,8 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         ]
         text = f"The linear model on a sample of {gain['n_matches']:,} matches. {before}"
         yield section("Before and after", text, *figures)
+    if summary.get("context"):
+        yield _context(summary)
     checks = {name: points for name, points in charts.get("pep_checks", {}).items() if points}
     explained = " ".join(_PEP_CHECKS[name] for name in checks)
     yield section(
@@ -82,6 +96,19 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
         else f"The {len(charts['runs'])} most doubtful; the table runs has all. "
     )
     yield section("Runs", f"{shown}Click a heading to sort.", table(charts["runs"]))
+
+
+def _context(summary: Mapping[str, Any]) -> str:
+    rows = [
+        {"evidence": kind, "used in runs": use["n_runs"], "left out because": use["reason"]}
+        for kind, use in summary["context"].items()
+    ]
+    text = (
+        f"{context_line(summary)} Elution and mass are features of each match, and their fits are "
+        "listed under Runs. Protein context re-ranks only peptides and peptidoforms."
+    )
+    is_used = any(row["used in runs"] for row in rows)
+    return section("Context", text if is_used else "None was used.", table(rows))
 
 
 def _checks(summary: Mapping[str, Any]) -> str:

@@ -54,12 +54,13 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     )
     if request.cohort is not None:
         data = _joined(data, request.cohort)
+        use.add_stored(request.cohort.summary.get("context", {}))
         winners = request.cohort.with_new(winners, data.runs, settings)
     # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
     has_lists = "proteins" in data.roles and not settings.protein_keys
     infers_proteins = has_lists and settings.peptide_fdr != "reset"
     reranked = winners
-    if trained and "proteins" in data.roles and _reranks(request):
+    if trained and _reranks(request):
         reranked, model = rerank(winners, data, trained.model, settings, use)
         trained = replace(trained, model=model)
     tables = rank_levels(
@@ -102,7 +103,7 @@ def _reranks(request: Request) -> bool:
     training = request.settings.training
     if training is None:
         return request.model is not None and request.model.reranker is not None
-    return training.context and training.reranks and request.settings.peptide_fdr != "reset"
+    return training.context and training.reranks
 
 
 def _joined(data: Input, cohort: StoredCohort) -> Input:

@@ -38,6 +38,12 @@ class ContextUse:
     def add(self, kind: str, n_runs: int, reason: str | None = None) -> None:
         self.kinds[kind] = {"used": n_runs > 0, "n_runs": n_runs, "reason": reason}
 
+    def add_stored(self, stored: dict[str, dict[str, Any]]) -> None:
+        """Count in the runs of the cohort that is being extended."""
+        for kind, old in stored.items():
+            new = self.kinds.get(kind, {"n_runs": 0, "reason": None})
+            self.add(kind, old["n_runs"] + new["n_runs"], old["reason"] or new["reason"])
+
     def add_runs(self, contexts: RunContexts, n_runs: int, used: list[str]) -> None:
         for kind, reasons in contexts.reasons.items():
             commonest = max(sorted(reasons), key=reasons.__getitem__, default=None)
@@ -110,6 +116,10 @@ def rerank(
 ) -> tuple[Dataset, Model]:
     """The winners with the score that rollups go by, and the model with the one that gives it."""
     try:
+        if "proteins" not in data.roles:
+            raise Unfit("there is no protein column")
+        if model.reset:
+            raise Unfit("RESET keeps the decoys that it counts out of all training")
         evidence = protein.protein_evidence(winners, settings)
         peptides = replace(
             data,
