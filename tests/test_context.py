@@ -135,6 +135,16 @@ def test_protein_context_moves_the_rollups_alone(result, pins):
     assert best.filter(col("qvalue") > 0.01, col("qvalue_own") <= 0.01).height
 
 
+def test_matches_and_run_peptides_carry_the_reranked_qvalues(result):
+    peptides = result.peptides.select("peptide", own="qvalue", best="score")
+    psms, listed = (
+        t.join(peptides, "peptide").collect() for t in (result.psms, result.run_peptides)
+    )
+    assert (psms["peptide_qvalue"] == psms["own"]).all()
+    assert (listed["qvalue"] == listed["own"]).all()
+    assert listed.select((col("score").max().over("peptide") == col("best")).mean()).item() > 0.99
+
+
 def test_scan_numbers_that_are_no_clock(matches):
     run = matches.filter(run="run00000")
     run = run.with_columns(rt="spectrum_id", spectrum_id=scrambled("spectrum_id"))
@@ -176,6 +186,11 @@ def test_a_scrambled_run_among_good_ones(matches):
     first, second, third = result.runs["elution_correlation"]
     assert second is None
     assert min(first, third) > 0.8
+
+
+def test_a_column_with_the_name_of_a_context_feature_is_refused(matches):
+    with pytest.raises(bb.InputError, match=r"context_isotope.*Rename"):
+        bb.rescore(matches.rename({"feature_1": "context_isotope"}))
 
 
 def test_decoys_relabelled_at_random_pass_nothing(matches):

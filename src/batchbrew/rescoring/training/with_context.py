@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.errors import listing, require
 from batchbrew.formats.psms.canonical import feature_column, split_features
 from batchbrew.rescoring.features.context import CONTEXTS, protein
 from batchbrew.rescoring.features.context.fitting import Unfit
@@ -97,6 +98,12 @@ def apply_with_context(
 
 
 def _with(data: Input, contexts: RunContexts) -> Input:
+    taken = [name for kind in CONTEXTS for name in kind.features if name in data.features]
+    require(
+        not taken,
+        f"The input has {listing(taken)}, which is the name of a feature that context adds. "
+        "Rename the column, or leave it out of feature_cols.",
+    )
     runs = data.runs.join(contexts.described(), "run_key", "left", maintain_order="left")
     return replace(data, runs=runs, derive=partial(with_context, fitted=contexts.fitted))
 
