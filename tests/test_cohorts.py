@@ -65,7 +65,7 @@ def test_per_run_models_suit_mixed_instruments(matches):
 
 
 def test_psm_rows_and_run_peptides_carry_the_right_qvalues(pins):
-    result = bb.rescore(pins, n_partitions=3)
+    result = bb.rescore(pins, n_partitions=3, context=False)
     psms, peptides = result.psms.collect(), result.peptides.collect()
     joined = psms.join(peptides, on="peptide", suffix="_own")
     assert joined["peptide_qvalue"].equals(joined["qvalue_own"])

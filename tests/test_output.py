@@ -23,7 +23,7 @@ def test_the_command_writes_the_tables_of_the_api(pins, tmp_path):
 
 @pytest.mark.parametrize(("table_format", "name"), [("parquet", "psms"), ("tsv", "psms.tsv")])
 def test_a_result_table_is_valid_input(table_format, name, pins, tmp_path):
-    first = bb.rescore(pins, out=tmp_path, format=table_format, n_partitions=3)
+    first = bb.rescore(pins, out=tmp_path, format=table_format, n_partitions=3, context=False)
     assert_same_tables(bb.evaluate(tmp_path / name), first, ["psms", "peptides", "proteins"])
     with pytest.raises(bb.InputError, match="would replace the input"):
         bb.evaluate(tmp_path / name, out=tmp_path)
