@@ -1,16 +1,14 @@
-"""Discoveries on the public PIN files in FOLDER, each beside a check of its error."""
+"""Discoveries at 1% in FILES of search results, with and without context."""
 
 import logging
-from operator import itemgetter
+from collections import Counter
 from pathlib import Path
 
 import click
 import numpy as np
-import polars as pl
-from harness import print_table, scratch
+from harness import print_table
 
 import batchbrew as bb
-from batchbrew.stats.hashing import hash_text, uniform
 
 PERCOLATOR_PEPTIDOFORMS = {  # version 3.08 with -Y, at 1%
     "tide_phospho_rep1": 19_722,
@@ -24,56 +22,41 @@ PERCOLATOR_PEPTIDOFORMS = {  # version 3.08 with -Y, at 1%
 }
 
 
-def relabelled_decoys(pin: Path, target: Path) -> Path:
-    """The decoys alone, half of their peptides called targets."""
-    header, *lines = pin.read_text().splitlines()
-    place = header.split("\t").index("Peptide")
-    rows = [fields for line in lines if (fields := line.split("\t"))[1] == "-1"]
-    peptides = pl.Series([row[place] for row in rows]).str.replace_all(
-        r"^.\.|\..$|\[.*?\]|[^A-Z]", ""
-    )
-    for row, draw in zip(rows, uniform(hash_text(peptides), 0, "relabel"), strict=True):
-        row[1] = "1" if draw < 0.5 else "-1"
-    target.write_text("\n".join([header, *map("\t".join, rows), ""]))
-    return target
+def counts(summaries: list[dict], level: str) -> np.ndarray:
+    return np.array([summary["discoveries"].get(level, 0) for summary in summaries])
+
+
+def with_range(found: np.ndarray) -> str:
+    return f"{found.mean():,.0f} ({found.min():,} to {found.max():,})"
 
 
 @click.command(help=__doc__)
-@click.argument("folder", type=Path)
+@click.argument("files", type=Path, nargs=-1, required=True)
 @click.option("--seeds", default=5)
-def main(folder: Path, seeds: int) -> None:
+@click.option("--model", default="svm")
+def main(files: list[Path], seeds: int, model: str) -> None:
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
-    rows, trapped = [], {}
-    with scratch() as work:
-        for name, count in filter(itemgetter(1), PERCOLATOR_PEPTIDOFORMS.items()):
-            pin, row = folder / f"{name}.pin", {"file": name, "Percolator": count}
-            for model in ("svm", "lda", "boost"):
-                summaries = [
-                    bb.rescore(pin, model=model, seed=s, entrapment="^ENTRAP_").summary
-                    for s in range(seeds)
-                ]
-                row[f"{model} / Percolator"] = round(
-                    np.mean([s["discoveries"]["peptidoforms"] for s in summaries]) / count, 3
-                )
-                if "entrap" in name:
-                    trapped[model] = [summary["entrapment"] for summary in summaries]
-            null = bb.rescore(relabelled_decoys(pin, work / "null.pin"), model="boost").summary
-            rows.append(row | {"passed among relabelled decoys": sum(null["discoveries"].values())})
-    print_table(rows)
-    print("Entrapment at 1%: lower bound, upper estimate")
-
-    def bounds(runs, level):
-        at_one = [row for run in runs for row in run[level] if row["fdr"] == 0.01]
-        return ", ".join(
-            f"{np.mean([row[n] for row in at_one]):.2%}" for n in ("lower_bound", "upper_estimate")
+    rows, ratios = [], []
+    for file in files:
+        plain, full = (
+            [bb.rescore(file, model=model, seed=s, context=context).summary for s in range(seeds)]
+            for context in (False, True)
         )
-
-    print_table(
-        [
-            {"model": m} | {level: bounds(runs, level) for level in runs[0]}
-            for m, runs in trapped.items()
-        ]
-    )
+        before, after = counts(plain, "peptidoforms"), counts(full, "peptidoforms")
+        row = {"file": file.stem, "without": with_range(before), "with context": with_range(after)}
+        if before.any():
+            row["gain"] = f"{after.mean() / before.mean() - 1:.1%}"
+        if reference := PERCOLATOR_PEPTIDOFORMS.get(file.stem):
+            ratios.append(np.array([before.mean(), after.mean()]) / reference)
+            row["÷ Percolator"] = "{:.3f}, {:.3f}".format(*ratios[-1])
+        for level in ("psms", "proteins"):
+            row[level] = " to ".join(f"{counts(own, level).mean():,.0f}" for own in (plain, full))
+        used = Counter(kind for s in full for kind, use in s["context"].items() if use["used"])
+        row["seeds with context"] = ", ".join(f"{kind} {n}" for kind, n in used.items())
+        rows.append(row | {"leak alarms": sum(bool(s["leaks"]) for s in plain + full)})
+    print_table(rows)
+    if ratios:
+        print("Mean ratio to Percolator: {:.3f} without, {:.3f} with".format(*np.mean(ratios, 0)))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """True error at q <= 0.01, and mean PEP against true error, over simulated cohorts."""
 
 import logging
-from itertools import pairwise
+from collections import Counter
+from functools import partial
+from itertools import pairwise, product
 
 import click
 import numpy as np
@@ -10,6 +12,7 @@ from harness import mean_and_error, print_table, scratch
 
 import batchbrew as bb
 from batchbrew.simulate import Cohort, true_errors, with_truth
+from batchbrew.simulate.proteome import Proteome
 
 
 @click.command(help=__doc__)
@@ -17,33 +20,49 @@ from batchbrew.simulate import Cohort, true_errors, with_truth
 @click.option("--runs", "run_counts", multiple=True, default=[20])
 @click.option("--matches", "match_counts", multiple=True, default=[1, 3], help="Per spectrum.")
 @click.option("--spectra", default=3000, help="Per run.")
+@click.option("--peptides", default=10_000, help="In the sample.")
+@click.option(
+    "--proteome",
+    "decoy_kinds",
+    multiple=True,
+    type=click.Choice(["reversed", "shuffled"]),
+    help="Simulate elution, mass errors and protein abundance too, with these decoys.",
+)
 @click.option("--seeds", default=20)
 def main(
-    models: list[str], run_counts: list[int], match_counts: list[int], spectra: int, seeds: int
+    models: list[str],
+    run_counts: list[int],
+    match_counts: list[int],
+    spectra: int,
+    peptides: int,
+    decoy_kinds: list[str],
+    seeds: int,
 ) -> None:
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
     rows, truths = [], []
-    for model, runs, matches in (
-        (m, r, n) for m in models for r in run_counts for n in match_counts
+    for model, decoys, runs, matches in product(
+        models, decoy_kinds or [None], run_counts, match_counts
     ):
-        errors = []
+        simulate = partial(Proteome, decoys=decoys) if decoys else Cohort
+        errors, used = [], Counter[str]()
         for seed in range(seeds):
-            cohort = Cohort(
-                runs, spectra, matches, n_peptides=10_000, seed=seed, curved=model == "boost"
+            cohort = simulate(
+                runs, spectra, matches, n_peptides=peptides, seed=seed, curved=model == "boost"
             )
             table = cohort.table()
             with scratch() as folder:
                 table.drop("is_correct").write_parquet(folder / "cohort.parquet")
                 result = bb.rescore(folder / "cohort.parquet", model=model)
             errors.append(true_errors(result, table))
+            used.update(kind for kind, use in result.summary["context"].items() if use["used"])
             truths.append(
                 {k: v.select("pep", "is_correct") for k, v in with_truth(result, table).items()}
             )
         levels = {level: mean_and_error([run[level][1] for run in errors]) for level in errors[0]}
         found = round(np.mean([run["peptides"][0] for run in errors]))
-        rows.append(
-            {"model": model, "runs": runs, "matches": matches, "peptides found": found, **levels}
-        )
+        shape = {"model": model, "decoys": decoys, "runs": runs, "matches": matches}
+        context = ", ".join(f"{kind} {n}" for kind, n in used.items())
+        rows.append(shape | {"peptides found": found, **levels, "cohorts with context": context})
     print_table(rows)
     pooled = {level: pl.concat(run[level] for run in truths) for level in truths[0]}
     bands = []
