@@ -1,10 +1,11 @@
-"""Whether context can be trusted on FILES of real search results, one run in each.
+"""Whether context can be trusted on FILES of real search results.
 
 None of these checks takes the count of decoys at its word.
 """
 
 import logging
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -21,7 +22,8 @@ from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring import job
 from batchbrew.rescoring.features.context import CONTEXTS, Elution, Mass, protein
 from batchbrew.rescoring.features.context.fitting import surprise, with_composition
-from batchbrew.rescoring.levels.competition import compete, with_spectra
+from batchbrew.rescoring.features.context.runs import with_context as with_features
+from batchbrew.rescoring.levels.competition import compete, with_distinct_ids, with_spectra
 from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.training import with_context
 from batchbrew.stats.hashing import hash_letters, hash_text, uniform
@@ -35,7 +37,7 @@ SURE_FDR = 0.002
 N_BEST_DECOYS = 300
 FEWEST_COMPARED = 100
 ENTRAPMENT = "^ENTRAP_"
-MATCH = ["psm_id", "peptidoform", "is_decoy"]
+MATCH = ["spectrum_id", "psm_id", "peptidoform", "is_decoy"]
 col = pl.col
 
 
@@ -48,6 +50,7 @@ class Search:
     matches: pl.DataFrame
     """Losers too, with their score and their context, whether or not the job went on to use it."""
     contexts: dict[type, object]
+    """Of any one run."""
     decoy_tag: str
 
     @classmethod
@@ -67,12 +70,11 @@ class Search:
             patch.object(with_context, "fit_runs", keep_fits),
         ):
             summary = bb.rescore(path, n_jobs=1).summary
-        matches = with_composition(with_spectra(pl.concat(parts), 0))
         contexts = {type(c): c for own in fits[-1].fitted.values() for c in own}
-        for context in contexts.values():
-            matches = matches.with_columns(
-                map(pl.Series, context.features, context.columns(matches))
-            )
+        rows = pl.concat(parts).drop(pl.selectors.contains("context_"))
+        rows = with_features(rows.lazy(), fits[-1].fitted)
+        rows = rows.rename({feature_column(n): n for kind in CONTEXTS for n in kind.features})
+        matches = with_composition(with_spectra(rows, 0))
         features = [name for name in summary["features"] if not name.startswith("context_")]
         return cls(path, features, matches, contexts, summary["decoy_pattern"] or DECOY_TAG)
 
@@ -83,7 +85,11 @@ def rescored_without(search: Search, kind: type, context: bool, seed: int) -> di
     with patch.object(with_context, "CONTEXTS", [k for k in CONTEXTS if k is not kind]):
         result = bb.rescore(search.path, feature_cols=features, context=context, seed=seed)
     assert not set(kind.features) & set(result.summary["features"])
-    far = search.matches.select(*MATCH, surprise=HELD_OUT[kind]).unique(MATCH)
+    far = (
+        with_distinct_ids(search.matches)
+        .select(*MATCH, surprise=HELD_OUT[kind])
+        .unique(MATCH, keep="none")
+    )
     psms = result.psms.collect().join(far, MATCH).sort("score", "psm_id", descending=True)
     best = psms.unique(["peptide", "is_decoy"], keep="first", maintain_order=True)
     return {"PSMs": psms, "peptides": best.with_columns(qvalue="peptide_qvalue")}
@@ -148,9 +154,9 @@ def contrasts(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> di
     n_decoys = losers["is_decoy"].sum()
     if min(n_decoys, losers.height - n_decoys) < FEWEST_COMPARED:
         return {}
-    losers = losers.join(protein_evidence(search, winners, losers), "peptide_key")
+    losers = losers.join(protein_evidence(search, winners, losers), protein.KEY)
     names = [name for kind in search.contexts for name in kind.features] + [*protein.FEATURES]
-    if elution := search.contexts.get(Elution):
+    if losers["run_key"].n_unique() == 1 and (elution := search.contexts.get(Elution)):
         weights = elution.model.weights.copy()
         weights[-2 - 2 * 26 : -2] = 0
         endless = replace(elution, model=replace(elution.model, weights=weights))
@@ -161,8 +167,8 @@ def contrasts(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> di
         names += ["terminal_terms", "gain_from_termini"]
     row = {"targets, decoys": f"{losers.height - n_decoys}, {n_decoys}"}
     for name in names:
-        targets, decoys = (losers.filter(is_decoy=flag)[name].to_numpy() for flag in (False, True))
-        area = auc(targets, decoys)
+        targets, decoys = (losers.filter(is_decoy=flag)[name].drop_nans() for flag in (False, True))
+        area = auc(targets.to_numpy(), decoys.to_numpy())
         z = (area - 0.5) / auc_error(len(targets), len(decoys))
         row[name.removeprefix("context_")] = f"{area:.3f} ({z:+.1f})"
     return row
@@ -170,12 +176,12 @@ def contrasts(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> di
 
 def protein_evidence(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> pl.DataFrame:
     """What the losers' peptides would get, had they won a spectrum with a poor score."""
-    peptides = qvalues_of(winners.sort("score").unique("peptide_key", keep="last"))
-    added = losers.join(peptides, "peptide_key", "anti").with_columns(qvalue=1.0)
+    peptides = qvalues_of(winners.sort("score").unique(protein.KEY, keep="last"), within="run_key")
+    added = losers.join(peptides, protein.KEY, "anti").with_columns(qvalue=1.0)
     tags = [search.decoy_tag, protein._ENTRAPMENT_TAG, search.decoy_tag]
     pooled = protein._in_pools(pl.concat([peptides, added], how="diagonal_relaxed").lazy(), tags)
     evidence = protein._from_best_pool(protein._from_others(pooled.lazy()).lazy())
-    return evidence.select("peptide_key", **{n: feature_column(n) for n in protein.FEATURES})
+    return evidence.select(*protein.KEY, **{n: feature_column(n) for n in protein.FEATURES})
 
 
 def entrapment(search: Search, seeds: int) -> Iterator[dict]:
@@ -183,9 +189,11 @@ def entrapment(search: Search, seeds: int) -> Iterator[dict]:
         return
     # Context that does not help is left out, and would then go unchecked.
     for use in ("off", "default", "forced"):
-        least_gain = 0 if use == "forced" else with_context._WORTHWHILE_GAIN
         options = {"context": use != "off", "entrapment": ENTRAPMENT}
-        with patch.object(with_context, "_WORTHWHILE_GAIN", least_gain):
+        with ExitStack() as patches:
+            if use == "forced":
+                patches.enter_context(patch.object(with_context, "_WORTHWHILE_GAIN", 0))
+                patches.enter_context(patch.object(protein, "_require_pairs"))
             found = [bb.rescore(search.path, seed=s, **options).summary for s in range(seeds)]
         used = {kind for s in found for kind, own in s["context"].items() if own["used"]}
         row = {"file": search.path.stem, "context": use, "used": ", ".join(sorted(used))}
@@ -215,22 +223,25 @@ def relabelled(search: Search, seeds: int) -> Iterator[dict]:
     yield {"file": search.path.stem, "decoys": decoys.height, "passed": passed}
 
 
+CHECKS = {
+    "held-out": ("Estimated error at 1%, in percent", held_out),
+    "wrong-matches": ("AUC of targets against decoys (z)", lambda own, _: wrong_matches(own)),
+    "entrapment": ("Lower bound, upper estimate", entrapment),
+    "relabelled": ("Passed at 1%, over all levels and seeds", relabelled),
+}
+
+
 @click.command(help=__doc__)
 @click.argument("files", type=Path, nargs=-1, required=True)
-@click.option("--check", "names", multiple=True, help="By default, all.")
+@click.option("--check", "names", multiple=True, type=click.Choice(CHECKS), help="By default, all.")
 @click.option("--seeds", default=3)
 def main(files: list[Path], names: list[str], seeds: int) -> None:
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
-    checks = {
-        "held-out": ("Estimated error at 1%, in percent", lambda s: held_out(s, seeds)),
-        "wrong-matches": ("AUC of targets against decoys (z)", wrong_matches),
-        "entrapment": ("Lower bound, upper estimate", lambda s: entrapment(s, seeds)),
-        "relabelled": ("Passed at 1%, over all levels and seeds", lambda s: relabelled(s, seeds)),
-    }
     searches = list(map(Search.read, files))
-    for title, check in map(checks.__getitem__, names or checks):
-        print(title)
-        print_table([row for search in searches for row in check(search)])
+    for title, check in map(CHECKS.__getitem__, names or CHECKS):
+        if rows := [row for search in searches for row in check(search, seeds)]:
+            print(title)
+            print_table(rows)
 
 
 if __name__ == "__main__":

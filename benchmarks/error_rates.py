@@ -28,6 +28,7 @@ from batchbrew.simulate.proteome import Proteome
     type=click.Choice(["reversed", "shuffled"]),
     help="Simulate elution, mass errors and protein abundance too, with these decoys.",
 )
+@click.option("--peptide-fdr", default="best")
 @click.option("--seeds", default=20)
 def main(
     models: list[str],
@@ -36,6 +37,7 @@ def main(
     spectra: int,
     peptides: int,
     decoy_kinds: list[str],
+    peptide_fdr: str,
     seeds: int,
 ) -> None:
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
@@ -52,7 +54,7 @@ def main(
             table = cohort.table()
             with scratch() as folder:
                 table.drop("is_correct").write_parquet(folder / "cohort.parquet")
-                result = bb.rescore(folder / "cohort.parquet", model=model)
+                result = bb.rescore(folder / "cohort.parquet", model=model, peptide_fdr=peptide_fdr)
             errors.append(true_errors(result, table))
             used.update(kind for kind, use in result.summary["context"].items() if use["used"])
             truths.append(
