@@ -28,7 +28,7 @@ from batchbrew.rescoring.training.with_context import (
 )
 from batchbrew.rescoring.writing import write_tables
 
-OUTPUTS = (*LEVEL_NAMES, "run_peptides", "runs", "feature_weights", FILE_NAME)
+OUTPUTS = (*LEVEL_NAMES, "run_peptides", "run_proteins", "runs", "feature_weights", FILE_NAME)
 
 
 @dataclass

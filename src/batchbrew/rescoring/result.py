@@ -81,7 +81,7 @@ def as_result(
         outcome.summary,
         {
             name: tables.get(name)
-            for name in LEVEL_NAMES
+            for name in (*LEVEL_NAMES, "run_proteins")
             if name not in RescoreResult.__annotations__
         },
     )
@@ -105,13 +105,13 @@ def in_callers_terms(
     else:
         results = {"psms": like(given, psms.sort("run", "spectrum_id", "psm_id").collect())}
     keys = {**roles, "protein": roles.get("proteins"), "is_decoy": None, "score": None}
-    for name in filter(tables.__contains__, (*_KEYS, "runs", "run_peptides")):
+    for name in filter(tables.__contains__, (*_KEYS, "runs", "run_peptides", "run_proteins")):
         table = tables[name].collect().rechunk()
         own = {c: column for c in table.columns if (column := keys.get(c))}
         table = table.with_columns(
             _as_type(table[c], used.collect_schema()[column]) for c, column in own.items()
         )
-        order = _KEYS.get(name) or [c for c in ("run", "peptide") if c in table]
+        order = _KEYS.get(name) or [c for c in ("run", "peptide", "protein") if c in table]
         results[name] = like(given, table.sort(order).rename(own))
     return results
 
@@ -126,7 +126,14 @@ def _as_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, roles: Mapping[str, str]) -> Frame:
     identifiers = list(dict.fromkeys(roles[role] for role in _ROLES if role in roles))
-    added = psms.select("row", "is_decoy", "score", "qvalue", "pep", pl.col("^.+_qvalue$"))
+    added = psms.select(
+        "row",
+        "is_decoy",
+        "score",
+        "qvalue",
+        "pep",
+        pl.col("^.+_qvalue$", "^(protein|razor)_group$"),
+    )
     table = added.collect().sort("row")
     rows, table = table["row"].to_numpy(), table.drop("row")
     # The caller's column may mark targets, or hold words, and some of its decoys may be targets.

@@ -48,6 +48,8 @@ class Settings:
     """None takes the score from the input, or from a saved model."""
     protein_keys: bool = False
     """Whether proteins are one key per match, and not a list to infer groups from."""
+    fdr: float = REPORTED_FDR
+    """What counts as accepted. No q-value depends on it."""
 
     def __post_init__(self) -> None:
         check_pattern("decoy_pattern", self.decoy_pattern)

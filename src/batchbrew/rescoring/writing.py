@@ -6,10 +6,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
-from batchbrew.engine.store import Partition, Store, TablePart
+from batchbrew.engine.store import Partition, Piece, Store, TablePart
 from batchbrew.formats.psms.canonical import IDENTIFIERS
 from batchbrew.formats.psms.proteins import as_lists
 from batchbrew.rescoring.levels import LEVELS
+from batchbrew.rescoring.levels.peptides import PEPTIDES
+from batchbrew.rescoring.levels.quantities import accepted_matches, run_proteins, with_accepted_psms
+from batchbrew.rescoring.levels.tables import OF_GROUPS
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.charts import SAMPLED_PSMS
 from batchbrew.rescoring.summary.runs import RunCounts
@@ -18,6 +21,8 @@ from batchbrew.rescoring.summary.tally import Tally
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = tuple(level.inherited for level in LEVELS if level.inherited)
 _SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
+_COUNTS = ("n_psms", "n_peptides", "n_accepted_psms")
+_RUN_PROTEINS = ("run", "protein", "n_peptides", "n_accepted_psms")
 _RUN_PEPTIDES = ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")
 
 
@@ -33,10 +38,30 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
     shared = {"runs": runs["run_key", "run"], "settings": settings}
     share = SAMPLED_PSMS / max(tables["psms"].rows, 1)
     written = tables["psms"].each("Writing psms", _write_psms, sampled_share=share, **shared)
-    psms, psm_tallies, counts, samples = zip(*written, strict=True)
+    psms, psm_tallies, counts, samples, accepted = zip(*written, strict=True)
     parts, tallies = {"psms": list(psms)}, {"psms": Tally.merged(psm_tallies)}
+    has_groups = accepted[0] is not None
+    if has_groups:
+        counted = Dataset.of(tables["psms"].engine, accepted, tables["psms"].whole & {"run_key"})
+        tables = {
+            **tables,
+            "proteins": with_accepted_psms(tables["proteins"], counted, "protein_group"),
+        }
+        by_run = run_proteins(counted, settings.fdr)
+        parts["run_proteins"] = by_run.each(
+            "Writing run proteins", _write_rows, columns=_RUN_PROTEINS, **shared
+        )
     for level in (level for level in LEVELS if level.name in tables):
-        columns = (*level.shown, "group", *_STATISTICS, "protein_qvalue", "n_psms", "n_peptides")
+        lists = ["proteins"] * (has_groups and level is PEPTIDES)
+        columns = (
+            *level.shown,
+            "group",
+            *_STATISTICS,
+            "protein_qvalue",
+            *_COUNTS,
+            *lists,
+            *OF_GROUPS,
+        )
         own = tables[level.name].each(f"Writing {level.name}", _write, columns=columns, **shared)
         parts[level.name] = [part for part, _ in own]
         tallies[level.name] = Tally.merged([tally for _, tally in own])
@@ -57,18 +82,31 @@ def _write(
     return _emit(store, rows, columns, runs, settings), Tally.of(rows)
 
 
+def _write_rows(
+    partition: Partition,
+    store: Store,
+    columns: Sequence[str],
+    runs: pl.DataFrame,
+    settings: Settings,
+) -> TablePart:
+    return _emit(store, partition.read(), columns, runs, settings)
+
+
 def _write_psms(
     partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings, sampled_share: float
-) -> tuple[TablePart, Tally, RunCounts, pl.DataFrame]:
+) -> tuple[TablePart, Tally, RunCounts, pl.DataFrame, Piece | None]:
     psms = partition.read()
     # A frame's identifiers come from the caller's own columns, by `row`.
     identifiers = () if "row" in psms and store.table_format is None else IDENTIFIERS
-    columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED)
+    columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED, *OF_GROUPS)
     is_sampled = psms["tie"].to_numpy() < sampled_share * 2.0**32
     sample = _as_given(
         psms[[name for name in _SAMPLED if name in psms]].filter(is_sampled), settings
     )
-    return _emit(store, psms, columns, runs, settings), Tally.of(psms), RunCounts.of(psms), sample
+    part, accepted = _emit(store, psms, columns, runs, settings), None
+    if "protein_group" in psms:
+        accepted = store.put(accepted_matches(psms, ["protein_group"], settings.fdr))
+    return part, Tally.of(psms), RunCounts.of(psms), sample, accepted
 
 
 def _write_run_peptides(
@@ -80,7 +118,11 @@ def _write_run_peptides(
 
 
 def _as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    return table.with_columns(-pl.col("score")) if settings.lower_is_better else table
+    return (
+        table.with_columns(-pl.col("score"))
+        if settings.lower_is_better and "score" in table
+        else table
+    )
 
 
 def _emit(

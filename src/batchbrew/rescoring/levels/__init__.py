@@ -4,6 +4,7 @@ from batchbrew.rescoring.levels.level import Level
 from batchbrew.rescoring.levels.peptides import PEPTIDES
 
 LEVELS = (
+    Level("precursors", "precursors", ("peptidoform_key", "charge"), ("peptidoform", "charge")),
     Level("peptidoforms", "peptidoforms", key=("peptidoform_key",), shown=("peptidoform",)),
     PEPTIDES,
     # Only a frame that gives one protein as a key has this column. Lists give protein groups.

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import Partition, Piece
+from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.formats.tables.reader import bundles
 from batchbrew.rescoring.levels.confidence import qvalues_of
 from batchbrew.rescoring.levels.protein_graph import Graph
@@ -20,7 +21,7 @@ from batchbrew.stats.segments import segment_starts
 
 _PART_BYTES = 4 << 20
 _ORDER = ("score", "tie", "list_key")
-_COUNTS = ("n_psms", "n_peptides")
+_COUNTS = ("n_psms",)
 
 
 def lowest_passing() -> pl.Expr:
@@ -83,7 +84,8 @@ class Inference:
             for name in _COUNTS
         }
         names = _names(graph.names, place_of[groups], len(kept))
-        table = self._rows(kept).with_columns(names, best_list=keys[kept], **counts)
+        name = names.str.replace_all(LIST_SEPARATOR, ";", literal=True)
+        table = self._rows(kept).with_columns(names, protein=name, best_list=keys[kept], **counts)
         is_owned = places < len(kept)
         owners = {"list_key": keys.filter(is_owned), "best_list": keys[kept[places[is_owned]]]}
         return table.sort("score", "protein", descending=[True, False]), pl.DataFrame(owners)
@@ -101,9 +103,9 @@ def _names(accessions: pl.Series, places: np.ndarray, n_groups: int) -> pl.Serie
         members.lazy()
         .sort("place", "protein")
         .group_by("place", maintain_order=True)
-        .agg(pl.col("protein").implode().list.join(";"))
+        .agg(pl.col("protein").implode().list.join(LIST_SEPARATOR))
     )
-    return joined.collect(engine="in-memory")["protein"]
+    return joined.collect(engine="in-memory")["protein"].alias("members")
 
 
 def _pick(graph: Graph, groups: np.ndarray, leading: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import Partition, Piece, Store
 from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.decoy_tags import checked_pattern, with_decoy_proteins
-from batchbrew.rescoring.levels.level import COUNT, Level, Total, roll_up
+from batchbrew.rescoring.levels.level import Level, Total, roll_up
 from batchbrew.rescoring.levels.protein_components import by_component
 from batchbrew.rescoring.levels.protein_groups import Inference, lowest_passing
 from batchbrew.rescoring.settings import Settings
@@ -23,7 +23,7 @@ _LISTS = Level(
     "protein lists",
     key=("list_key",),
     shown=("proteins", "only_decoys"),
-    totals={"n_psms": Total(pl.col("n_psms")), "n_peptides": COUNT},
+    totals={"n_psms": Total(pl.col("n_psms"))},
 )
 
 
@@ -38,7 +38,9 @@ class Proteins:
 
 def infer_proteins(peptides: Dataset, settings: Settings) -> Proteins:
     members = with_decoy_proteins("only_decoys")
-    proteins = infer_groups(peptides, members, settings.decoy_pattern, protein_qvalue="qvalue")
+    proteins = infer_groups(
+        peptides, members, settings.decoy_pattern, protein_qvalue="qvalue", protein_group="protein"
+    )
     if settings.entrapment:
         proteins.groups = proteins.groups.map(_with_entrapment, settings=settings)
     return proteins

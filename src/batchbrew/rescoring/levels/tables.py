@@ -11,9 +11,13 @@ from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.level import Level, roll_up
 from batchbrew.rescoring.levels.pairing import without_losing_partners
+from batchbrew.rescoring.levels.peptides import PEPTIDES
 from batchbrew.rescoring.levels.proteins import infer_proteins
-from batchbrew.rescoring.settings import REPORTED_FDR, Settings
+from batchbrew.rescoring.levels.quantities import with_accepted_peptides, with_razor_groups
+from batchbrew.rescoring.settings import Settings
 
+OF_GROUPS = ("protein_qvalue", "protein_group", "razor_group")
+"""What a peptide has of the protein groups, and passes on to its matches."""
 _RUN_PEPTIDES = Level("run_peptides", "peptides", ("peptide_key", "run_key"), ("peptide",))
 
 
@@ -48,7 +52,6 @@ def rank_levels(
     if infers_proteins:
         proteins = infer_proteins(peptides, settings)
         rolled["peptides"], tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
-        tables.by_name["proteins"] = proteins.groups
     if settings.peptide_fdr == "paired":
         rolled["peptides"] = counted["peptides"] = without_losing_partners(
             rolled["peptides"], pairs
@@ -60,6 +63,12 @@ def rank_levels(
         rows = with_confidence(rolled.pop(level.name), counted.pop(level.name))
         if level.inherited:
             rows = rows.checkpoint("Ranking")
+            if level is PEPTIDES and infers_proteins:
+                groups = with_accepted_peptides(
+                    proteins.groups, rows, "protein_group", settings.fdr
+                )
+                rows = with_razor_groups(rows, groups, settings.fdr).checkpoint("Ranking")
+                tables.by_name["proteins"] = groups
             psms = psms.join("Ranking", _inheritance(rows, level), level.key)
         tables.by_name[level.name] = rows
     if n_runs > 1:
@@ -67,23 +76,23 @@ def rank_levels(
     # One run's peptides are the cohort's, which spares a rollup.
     in_runs = roll_up(reranked, _RUN_PEPTIDES) if n_runs > 1 else peptides
     in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
-    in_runs = in_runs.map(_passing, column="run_qvalue").join(
+    in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr).join(
         "Ranking", tables.by_name["peptides"].select("peptide_key", "qvalue"), ["peptide_key"]
     )
     tables.by_name["psms"] = psms.map(_completed, n_runs=n_runs)
-    tables.by_name["run_peptides"] = in_runs.map(_passing, column="qvalue")
+    tables.by_name["run_peptides"] = in_runs.map(_passing, column="qvalue", fdr=settings.fdr)
     return tables
 
 
 def _inheritance(rows: Dataset, level: Level) -> Dataset:
     """Its own q-value, and what it has inherited itself."""
     assert level.inherited
-    passed_on = pl.selectors.by_name("protein_qvalue", require_all=False)
+    passed_on = pl.selectors.by_name(*OF_GROUPS, require_all=False)
     return rows.select(*level.key, pl.col("qvalue").alias(level.inherited), passed_on)
 
 
-def _passing(rows: pl.LazyFrame, column: str) -> pl.LazyFrame:
-    return rows.filter(~pl.col("is_decoy"), pl.col(column) <= REPORTED_FDR)
+def _passing(rows: pl.LazyFrame, column: str, fdr: float) -> pl.LazyFrame:
+    return rows.filter(~pl.col("is_decoy"), pl.col(column) <= fdr)
 
 
 def _completed(psms: pl.LazyFrame, n_runs: int) -> pl.LazyFrame:
