@@ -31,6 +31,9 @@ psm_options = options(
     click.option(
         "--pairs", metavar="FILE", help="Target and decoy peptides [paired by composition]."
     ),
+    click.option(
+        "--fasta", multiple=True, metavar="FILE", help="The database: adds genes and coverage."
+    ),
     click.option("--entrapment", metavar="REGEX", help="Matches proteins known to be absent."),
     click.option(
         "--entrapment-ratio", type=float, metavar="R", help="Absent sequences per real one [1]."

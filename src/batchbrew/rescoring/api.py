@@ -14,6 +14,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.io.fingerprints import packed_twins
 from batchbrew.formats.io.paths import PathLike, as_path, resolved
 from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.psms.text_results import is_search_result
 from batchbrew.formats.results.output import OutputFolder
@@ -57,6 +58,7 @@ def rescore(
     multi_rank_rescoring: bool = False,
     peptide_fdr: str = "best",
     pairs: PathLike | None = None,
+    fasta: PathLike | Sequence[PathLike] | None = None,
     entrapment: str | None = None,
     entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
@@ -91,6 +93,8 @@ def rescore(
     peptide_fdr, pairs
         "best" takes each peptide's best match; "paired" also lets it compete with its own decoy,
         by composition or by the file `pairs`; "reset" trains by RESET.
+    fasta
+        The searched database. Adds `genes`, and genes, descriptions and coverage to `proteins`.
     entrapment, entrapment_ratio
         A regex for known-absent proteins, and their number per real one.
     per_run
@@ -117,6 +121,7 @@ def rescore(
         PsmColumns(named, wanted, pair_pattern, decoy_pattern),
         Settings(Settings.seed if seed is None else seed, *shared, keep_leaks=keep_leaks),
         () if pairs is None else find_sources(pairs),
+        fasta=find_fasta(fasta),
     )
     estimator, model = (model, "boost") if hasattr(model, "fit") else (None, model)
     for_training: dict[str, Any] = {
@@ -172,6 +177,7 @@ def evaluate(
     multi_rank_rescoring: bool = False,
     peptide_fdr: str = "best",
     pairs: PathLike | None = None,
+    fasta: PathLike | Sequence[PathLike] | None = None,
     entrapment: str | None = None,
     entrapment_ratio: float = 1.0,
     **options: Unpack[JobOptions],
@@ -186,6 +192,7 @@ def evaluate(
         PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern),
         Settings(*shared, lower_is_better=lower_is_better),
         () if pairs is None else find_sources(pairs),
+        fasta=find_fasta(fasta),
     )
     return carry_out(request, features, options)
 
@@ -212,11 +219,15 @@ def _for_files(
     cohort, recipe = request.cohort, request.recipe if request.can_resume else None
     sources, notes = _files_to_read(request, given)
     if cohort and not sources:
+        require(
+            [str(source.path) for source in request.fasta] == cohort.fasta_files,
+            "There is no new run, so fasta would have no effect. Rescore the cohort whole.",
+        )
         return _as_it_is(cohort, options, output)
     size = cohort.n_bytes if cohort else 0
     with start_job(options, sources, OUTPUTS, recipe, size, output) as job:
         job.notes += notes
-        job.inputs += [*request.pairs, *([cohort.written] if cohort else ())]
+        job.inputs += [*request.pairs, *request.fasta, *([cohort.written] if cohort else ())]
         if job.output and job.output.table_format == "parquet" and request.has_model:
             stored = cohort.members.fingerprints if cohort else {}
             job.provenance["fingerprints"] = stored | fingerprints(job.engine, sources)

@@ -13,6 +13,7 @@ from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.input.ingest import Input, ingest
 from batchbrew.rescoring.levels import LEVEL_NAMES
+from batchbrew.rescoring.levels.database import Database
 from batchbrew.rescoring.levels.tables import rank_levels
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.scoring import compete, score, with_level_keys
@@ -40,9 +41,18 @@ class Outcome:
 
 def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request) -> Outcome:
     engine = job.engine
+    database = Database.read(request.fasta) if request.fasta else None
     data = ingest(engine, tasks, request.columns)
     request = _suited(request, data)
     settings, use = request.settings, ContextUse()
+    # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
+    has_lists = "proteins" in data.roles and not settings.protein_keys
+    infers_proteins = has_lists and settings.peptide_fdr != "reset"
+    require(
+        infers_proteins or not database,
+        "fasta needs protein groups. They take a column of protein lists, and a peptide_fdr other "
+        "than reset. Give those, or leave fasta out.",
+    )
     data, trained = _trained(data, request, use)
     model = trained.model if trained else None
     winners = (
@@ -56,15 +66,12 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         data = _joined(data, request.cohort)
         use.add_stored(request.cohort.summary.get("context", {}))
         winners = request.cohort.with_new(winners, data.runs, settings)
-    # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
-    has_lists = "proteins" in data.roles and not settings.protein_keys
-    infers_proteins = has_lists and settings.peptide_fdr != "reset"
     reranked = winners
     if trained and _reranks(request):
         reranked, model = rerank(winners, data, trained.model, settings, use)
         trained = replace(trained, model=model)
     tables = rank_levels(
-        winners, reranked, data.runs.height, infers_proteins, settings, request.pairs
+        winners, reranked, data.runs.height, infers_proteins, settings, request.pairs, database
     )
     written = write_tables(tables.by_name, data.runs, settings)
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from batchbrew.errors import require
+from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.io import file_names
 from batchbrew.formats.io.sources import Source, find_sources
+from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.results import documents
 from batchbrew.rescoring.cohorts.stored import StoredCohort
@@ -27,6 +28,7 @@ class Request:
     """A saved model, to apply in place of training."""
     cohort: StoredCohort | None = None
     estimator: Any = None
+    fasta: Sequence[Source] = ()
 
     def __post_init__(self) -> None:
         check_pattern("pair_pattern", self.columns.pair_pattern)
@@ -54,7 +56,9 @@ class Request:
         # A model may know a run by a name that still ends in `.txt` or `.gz`.
         by_stem = {file_names.stem(run): own for run, own in model.runs.items()}
         model = replace(model, runs=by_stem | dict(model.runs))
-        return Request(columns, replace(self.settings, seed=model.seed), self.pairs, model)
+        return replace(
+            self, columns=columns, settings=replace(self.settings, seed=model.seed), model=model
+        )
 
     def extending(self, cohort: StoredCohort) -> "Request":
         summary, keep_leaks = cohort.summary, self.settings.keep_leaks
@@ -73,7 +77,8 @@ class Request:
         )
         pairs = find_sources(summary["pairs"]) if summary["pairs"] else ()
         columns = replace(columns, features=cohort.model.plain.features)
-        return Request(columns, settings, pairs, cohort.model, cohort)
+        fasta = self.fasta or _stored_fasta(cohort)
+        return Request(columns, settings, pairs, cohort.model, cohort, fasta=fasta)
 
     @property
     def has_model(self) -> bool:
@@ -86,4 +91,13 @@ class Request:
 
     def recipe(self) -> object:
         model, parts = self.model and self.model.encode(), self.cohort and self.cohort.parts
-        return self.columns, self.settings, self.pairs, model, parts
+        return self.columns, self.settings, self.pairs, model, parts, self.fasta
+
+
+def _stored_fasta(cohort: StoredCohort) -> list[Source]:
+    try:
+        return find_fasta(cohort.fasta_files)
+    except InputError as error:
+        raise InputError(
+            f"The cohort's database, {listing(cohort.fasta_files)}, is gone. Give it as fasta."
+        ) from error

@@ -132,7 +132,7 @@ def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, roles: Mapping[s
         "score",
         "qvalue",
         "pep",
-        pl.col("^.+_qvalue$", "^(protein|razor)_group$"),
+        pl.col("^.+_qvalue$", "^(protein|razor|gene)_group$"),
     )
     table = added.collect().sort("row")
     rows, table = table["row"].to_numpy(), table.drop("row")

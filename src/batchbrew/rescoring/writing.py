@@ -22,6 +22,8 @@ _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue
 _INHERITED = tuple(level.inherited for level in LEVELS if level.inherited)
 _SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
 _COUNTS = ("n_psms", "n_peptides", "n_accepted_psms")
+_GROUP_COLUMNS = {"proteins": "protein_group", "genes": "gene_group"}
+_OF_FASTA = ("genes", "description", "coverage")
 _RUN_PROTEINS = ("run", "protein", "n_peptides", "n_accepted_psms")
 _RUN_PEPTIDES = ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")
 
@@ -43,9 +45,10 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
     has_groups = accepted[0] is not None
     if has_groups:
         counted = Dataset.of(tables["psms"].engine, accepted, tables["psms"].whole & {"run_key"})
-        tables = {
-            **tables,
-            "proteins": with_accepted_psms(tables["proteins"], counted, "protein_group"),
+        tables = dict(tables) | {
+            name: with_accepted_psms(tables[name], counted, column)
+            for name, column in _GROUP_COLUMNS.items()
+            if name in tables
         }
         by_run = run_proteins(counted, settings.fdr)
         parts["run_proteins"] = by_run.each(
@@ -61,6 +64,7 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
             *_COUNTS,
             *lists,
             *OF_GROUPS,
+            *_OF_FASTA,
         )
         own = tables[level.name].each(f"Writing {level.name}", _write, columns=columns, **shared)
         parts[level.name] = [part for part, _ in own]
@@ -105,7 +109,8 @@ def _write_psms(
     )
     part, accepted = _emit(store, psms, columns, runs, settings), None
     if "protein_group" in psms:
-        accepted = store.put(accepted_matches(psms, ["protein_group"], settings.fdr))
+        groups = [column for column in _GROUP_COLUMNS.values() if column in psms]
+        accepted = store.put(accepted_matches(psms, groups, settings.fdr))
     return part, Tally.of(psms), RunCounts.of(psms), sample, accepted
 
 

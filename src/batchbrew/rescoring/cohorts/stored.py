@@ -69,6 +69,10 @@ class StoredCohort:
         return self.written.path.parent
 
     @property
+    def fasta_files(self) -> list[str]:
+        return (self.summary.get("fasta") or {}).get("files", [])
+
+    @property
     def n_bytes(self) -> int:
         return sum(map(expected_bytes, self.parts))
 

@@ -16,5 +16,7 @@ LEVELS = (
         inherited="protein_qvalue",
         is_reranked=False,
     ),
+    # No match has this column before the rollups: gene groups are inferred, given a FASTA file.
+    Level("genes", "gene groups", ("gene_group",), ("gene",)),
 )
 LEVEL_NAMES = {"psms": "PSMs"} | {level.name: level.words for level in LEVELS}

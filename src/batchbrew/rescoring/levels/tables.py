@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -9,6 +10,8 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.formats.io.sources import Source
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.levels.confidence import with_qvalues
+from batchbrew.rescoring.levels.database import Database, lookup_counts, with_descriptions
+from batchbrew.rescoring.levels.genes import infer_genes
 from batchbrew.rescoring.levels.level import Level, roll_up
 from batchbrew.rescoring.levels.pairing import without_losing_partners
 from batchbrew.rescoring.levels.peptides import PEPTIDES
@@ -16,7 +19,7 @@ from batchbrew.rescoring.levels.proteins import infer_proteins
 from batchbrew.rescoring.levels.quantities import with_accepted_peptides, with_razor_groups
 from batchbrew.rescoring.settings import Settings
 
-OF_GROUPS = ("protein_qvalue", "protein_group", "razor_group")
+OF_GROUPS = ("protein_qvalue", "protein_group", "razor_group", "gene_group")
 """What a peptide has of the protein groups, and passes on to its matches."""
 _RUN_PEPTIDES = Level("run_peptides", "peptides", ("peptide_key", "run_key"), ("peptide",))
 
@@ -26,6 +29,7 @@ class Tables:
     by_name: dict[str, Dataset]
     decoy_pattern: str | None = None
     paired_share: float | None = None
+    fasta_counts: dict[str, Any] | None = None
 
 
 def rank_levels(
@@ -35,6 +39,7 @@ def rank_levels(
     infers_proteins: bool,
     settings: Settings,
     pairs: Sequence[Source],
+    database: Database | None = None,
 ) -> Tables:
     """`reranked` is the winners with the score that the rollups go by, and their `match_score`."""
 
@@ -52,6 +57,10 @@ def rank_levels(
     if infers_proteins:
         proteins = infer_proteins(peptides, settings)
         rolled["peptides"], tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
+    if database:
+        known = database.proteins_of(peptides, tables.decoy_pattern)
+        genes = infer_genes(rolled["peptides"], known, settings)
+        rolled["peptides"], tables.fasta_counts = genes.peptides, lookup_counts(known)
     if settings.peptide_fdr == "paired":
         rolled["peptides"] = counted["peptides"] = without_losing_partners(
             rolled["peptides"], pairs
@@ -68,6 +77,11 @@ def rank_levels(
                     proteins.groups, rows, "protein_group", settings.fdr
                 )
                 rows = with_razor_groups(rows, groups, settings.fdr).checkpoint("Ranking")
+                if database:
+                    groups = with_descriptions(groups, rows, known, settings.fdr)
+                    tables.by_name["genes"] = with_accepted_peptides(
+                        genes.groups, rows, "gene_group", settings.fdr
+                    )
                 tables.by_name["proteins"] = groups
             psms = psms.join("Ranking", _inheritance(rows, level), level.key)
         tables.by_name[level.name] = rows

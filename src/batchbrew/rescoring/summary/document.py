@@ -12,6 +12,7 @@ from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.settings import REPORTED_FDR
 from batchbrew.rescoring.summary.charts import chart_data
 from batchbrew.rescoring.summary.entrapment import entrapment_summary
+from batchbrew.rescoring.summary.fasta_notes import fasta_notes
 from batchbrew.rescoring.summary.notes import input_notes, why_nothing_passed
 from batchbrew.rescoring.summary.runs import run_notes
 from batchbrew.rescoring.training.leaks import surplus_notes
@@ -36,6 +37,7 @@ def summarise(
         *(trained.feature_notes + trained.notes if trained else ()),
         *surplus_notes(written.psm_sample, settings.lower_is_better),
         *run_notes(runs, written.counts),
+        *fasta_notes(tables.fasta_counts),
         *why_nothing_passed(tallies, settings),
     ]
     charts = chart_data(tallies, written.psm_sample, runs, model, settings)
@@ -60,6 +62,8 @@ def summarise(
         and entrapment_summary(tallies, settings.entrapment_ratio),
         "paired_share": tables.paired_share,
         "pairs": [str(source.path) for source in request.pairs],
+        "fasta": tables.fasta_counts
+        and {"files": [str(source.path) for source in request.fasta], **tables.fasta_counts},
         "used_columns": dict(data.layout.roles),
         "unused_columns": data.layout.unused_beside(model.features if model else ()),
         "filled_cells": data.filled_cells,
