@@ -40,7 +40,9 @@ col = pl.col
 
 
 def find_fasta(location: PathLike | Sequence[PathLike] | None) -> list[Source]:
-    several = location if isinstance(location, list | tuple) else [location]
+    several = (
+        location if isinstance(location, Sequence) and not isinstance(location, str) else [location]
+    )
     return [Source.at(resolved(as_path(path))) for path in several if path is not None]
 
 

@@ -48,10 +48,11 @@ class Database:
             unit=tag + col("gene").fill_null(plain),
         )
         wanted = proteins.filter("is_target")
+        missing = wanted.filter(is_found=False)["name"]
         require(
             wanted["is_found"].sum() >= _LEAST_FOUND * wanted.height,
             f"{self.files} has only {wanted['is_found'].sum():,} of the {wanted.height:,} target "
-            f"proteins. The matches name {listing(wanted.filter(~col('is_found'))['name'], _EXAMPLES)}, "
+            f"proteins. The matches name {listing(missing, _EXAMPLES)}, "
             f"and its entries are {listing(known, _EXAMPLES)}. Give the database that was "
             "searched, or leave fasta out.",
         )
