@@ -33,3 +33,8 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 def in_words(items: Iterable[str], conjunction: str = "and") -> str:
     *most, last = items
     return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def as_percent(share: float) -> str:
+    """With the digits that it needs: 1%, 0.5%."""
+    return f"{100 * share:g}%"

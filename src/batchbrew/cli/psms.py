@@ -9,6 +9,9 @@ from batchbrew.cli.common import column_options, job_options, options, seed_opti
 
 psm_options = options(
     click.option(
+        "--fdr", type=float, metavar="Q", help="What counts as accepted; no q-value changes [0.01]."
+    ),
+    click.option(
         "--decoy-pattern", metavar="REGEX", help="The decoy tag in accessions [inferred]."
     ),
     click.option(
@@ -52,15 +55,19 @@ psm_options = options(
 
 
 def print_summary(summary: Mapping[str, Any], out: str) -> None:
-    from batchbrew.report.peptides import context_line
+    from batchbrew.report.peptides import context_line, fdr_words, headline_counts
 
-    runs = summary["n_runs"]
+    runs, counts, fdr = summary["n_runs"], headline_counts(summary), fdr_words(summary)
     click.echo(
         f"{summary['n_rows']:,} rows gave {summary['n_matches']:,} matches to "
-        f"{summary['n_spectra']:,} spectra in {runs:,} run{'s' * (runs != 1)}. At 1% FDR:"
+        f"{summary['n_spectra']:,} spectra in {runs:,} run{'s' * (runs != 1)}. At {fdr}:"
     )
-    for level, count in summary["discoveries"].items():
-        rows = [row for row in (summary["entrapment"] or {}).get(level, ()) if row["fdr"] == 0.01]
+    for level, count in counts["discoveries"].items():
+        rows = [
+            row
+            for row in (counts["entrapment"] or {}).get(level, ())
+            if row["fdr"] == summary["fdr"]
+        ]
         check = "".join(
             f" (entrapment: {r['lower_bound']:.2%} to {r['upper_estimate']:.2%})" for r in rows
         )

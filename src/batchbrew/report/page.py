@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from html import escape
+from typing import Any
 from xml.etree import ElementTree
 
 import leather
 
 _COLOURS = ("#1f6fb2", "#d1603d", "#3d8f63", "#8a5fb0")
 _WIDTH, _HEIGHT = 480, 300
+_MOST_LABELS = 14
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 1040px; margin: 2rem auto; padding: 0 1rem }
@@ -22,7 +24,12 @@ svg text { font: 12px system-ui, sans-serif; fill: #4a5462 }
 .scroll { overflow: auto; max-height: 48rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e7ec }
+th { vertical-align: bottom; line-height: 1.2 }
 th:first-child, td:first-child { text-align: left }
+td:first-child { overflow-wrap: anywhere; min-width: 7rem }
+.wide { width: 100% }
+.wide table { font-size: 14px }
+.wide th, .wide td { padding-inline: .45rem }
 th { cursor: pointer; position: sticky; top: 0; background: white }
 """
 _SORTING = """
@@ -35,6 +42,10 @@ for (const head of document.querySelectorAll("th")) head.onclick = () => {
 """
 
 Points = Iterable[tuple[float, float]]
+
+
+class Share(float):
+    """A table shows it in percent."""
 
 
 def page(answer: str, notes: Sequence[str], sections: Iterable[str]) -> bytes:
@@ -60,12 +71,14 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     head = "".join(f"<th>{escape(name.replace('_', ' '))}</th>" for name in rows[0])
     body = "".join(f"<tr>{''.join(map(_cell, row.values()))}</tr>" for row in rows)
     rows_html = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
-    return f'<div class="scroll"><table>{rows_html}</table></div>'
+    return f'<div class="scroll{" wide" * (len(rows[0]) > 8)}"><table>{rows_html}</table></div>'
 
 
 def _cell(value: object) -> str:
     raw = "" if value is None else str(value)
-    shown = format(value, {int: ",", float: ".3g"}.get(type(value), "")) if raw else ""
+    shown = (
+        format(value, {int: ",", float: ".3g", Share: ".2%"}.get(type(value), "")) if raw else ""
+    )
     return f'<td data-value="{escape(raw)}">{escape(shown)}</td>'
 
 
@@ -88,10 +101,28 @@ def chart(
         figure.add_line(points, name=name, stroke_color=colour)
     if guide:
         figure.add_line(guide, name="ideal", stroke_color="#8b95a1", width=1, stroke_dasharray="4")
+    return _drawn(title, figure)
+
+
+def bars(title: str, x_name: str, y_name: str, heights: Mapping[Any, int]) -> str:
+    if not any(heights.values()):
+        return ""
+    names, figure = list(map(str, heights)), leather.Chart()
+    figure.add_x_axis(names[:: -(-len(names) // _MOST_LABELS)], name=x_name)
+    figure.add_y_axis(name=y_name, tick_formatter=_tick)
+    figure.add_columns(list(zip(names, heights.values(), strict=True)), fill_color=_COLOURS[0])
+    return _drawn(title, figure)
+
+
+def captioned(title: str, content: str) -> str:
+    return f"<figure><figcaption>{escape(title)}</figcaption>{content}</figure>"
+
+
+def _drawn(title: str, figure: leather.Chart) -> str:
     leather.theme.background_color = "none"
     drawing = ElementTree.tostring(figure.to_svg_group(_WIDTH, _HEIGHT), encoding="unicode")
     image = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{drawing}</svg>'
-    return f"<figure><figcaption>{escape(title)}</figcaption>{image}</figure>"
+    return captioned(title, image)
 
 
 def _exact(points: Points) -> list[tuple[Decimal, Decimal]]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from batchbrew.errors import in_words
+from batchbrew.errors import as_percent, in_words
+from batchbrew.report.cohort import cohort_sections, context_fits
 from batchbrew.report.page import chart, page, section, table
 
 _PEP_CHECKS = {
@@ -16,15 +17,26 @@ _PEP_CHECKS = {
 
 def rescoring(summary: Mapping[str, Any]) -> bytes:
     names = _level_names(summary)
-    found = in_words(f"{n:,} {names[level]}" for level, n in summary["discoveries"].items())
+    counts = headline_counts(summary)["discoveries"]
+    found = in_words(f"{n:,} {names[level]}" for level, n in counts.items())
     runs = f"{summary['n_runs']:,} run{'s' * (summary['n_runs'] != 1)}"
     given = (
         f"{summary['n_spectra']:,} spectra from {summary['n_rows']:,} rows"
         if "n_rows" in summary
         else f"{summary['n_matches']:,} matches"
     )
-    answer = f"{found} pass 1% FDR, out of {given} in {runs}."
+    answer = f"{found} pass {fdr_words(summary)}, out of {given} in {runs}."
     return page(answer, summary["notes"], _sections(summary, summary["charts"]))
+
+
+def headline_counts(summary: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`discoveries` and `entrapment`, by `group_qvalue` if the job had groups."""
+    return summary.get("within_groups") or summary
+
+
+def fdr_words(summary: Mapping[str, Any]) -> str:
+    within = " within each group (group_qvalue)" if summary.get("within_groups") else ""
+    return f"{as_percent(summary['fdr'])} FDR{within}"
 
 
 def context_line(summary: Mapping[str, Any]) -> str:
@@ -40,36 +52,8 @@ def context_line(summary: Mapping[str, Any]) -> str:
 
 
 def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator[str]:
-    names = _level_names(summary)
-
-    def curve(counts: list[int]) -> Iterator[tuple[float, float]]:
-        return zip(charts["qvalues"], counts, strict=True)
-
-    gain, figures = charts.get("gain"), []
-    is_whole = gain and gain["n_matches"] == summary["n_matches"]
-    for level, counts in charts["accepted"].items():
-        lines = {"rescored" if gain else "given score": curve(counts)}
-        if gain and is_whole and level in gain["before"]:
-            lines["before"] = curve(gain["before"][level])
-        figures.append(
-            chart(names[level][0].upper() + names[level][1:], "q-value", "accepted", lines)
-        )
-    before = f"Before rescoring, matches are ranked by {gain['start']}." if gain else ""
-    yield section(
-        "Discoveries", f"Targets accepted at each q-value. {before if is_whole else ''}", *figures
-    )
-    if gain and not is_whole:
-        figures = [
-            chart(
-                names[level],
-                "q-value",
-                "accepted",
-                {"rescored": curve(gain["after"][level]), "before": curve(counts)},
-            )
-            for level, counts in gain["before"].items()
-        ]
-        text = f"The linear model on a sample of {gain['n_matches']:,} matches. {before}"
-        yield section("Before and after", text, *figures)
+    yield _discoveries(summary, charts)
+    yield from cohort_sections(summary)
     if summary.get("context"):
         yield _context(summary)
     checks = {name: points for name, points in charts.get("pep_checks", {}).items() if points}
@@ -90,12 +74,42 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     if charts["weights"]:
         text = "Of the linear model, on standardised features. Folds should roughly agree."
         yield section("Feature weights", text, table(charts["weights"]))
-    shown = (
-        ""
-        if len(charts["runs"]) == summary["n_runs"]
-        else f"The {len(charts['runs'])} most doubtful; the table runs has all. "
-    )
-    yield section("Runs", f"{shown}Click a heading to sort.", table(charts["runs"]))
+
+
+def _discoveries(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> str:
+    names, gain, figures = _level_names(summary), charts.get("gain"), []
+    is_whole = gain and gain["n_matches"] == summary["n_matches"]
+    for level, counts in charts["accepted"].items():
+        lines = {"rescored" if gain else "given score": counts}
+        if gain and level in gain["before"]:
+            before = gain["before"][level]
+            if is_whole:
+                lines["before"] = before
+            else:
+                lines["before (estimated)"] = _scaled(before, gain["after"][level], counts)
+        if level in charts.get("accepted_in_groups", ()):
+            lines["within groups"] = charts["accepted_in_groups"][level]
+        points = {
+            name: [(q, n) for q, n in zip(charts["qvalues"], line, strict=True) if n is not None]
+            for name, line in lines.items()
+        }
+        title = names[level][0].upper() + names[level][1:]
+        figures.append(chart(title, "q-value", "accepted", points))
+    text = "Targets accepted at each q-value."
+    if gain:
+        text += f" Before rescoring, matches are ranked by {gain['start']}."
+    if gain and not is_whole:
+        text += (
+            " That line is the final count, divided by the model's gain on a sample of "
+            f"{gain['n_matches']:,} matches. What protein context adds is not in that gain."
+        )
+    return section("Discoveries", text, *figures)
+
+
+def _scaled(before: list[int], after: list[int], whole: list[int]) -> list[float | None]:
+    """Peptides do not grow in step with matches, so only a sample's ratio carries over."""
+    counts = zip(before, after, whole, strict=True)
+    return [total * old / new if new else None for old, new, total in counts]
 
 
 def _context(summary: Mapping[str, Any]) -> str:
@@ -105,10 +119,12 @@ def _context(summary: Mapping[str, Any]) -> str:
     ]
     text = (
         f"{context_line(summary)} Elution and mass are features of each match, and their fits are "
-        "listed under Runs. Protein context re-ranks only peptides and peptidoforms."
+        "listed by run. Protein context re-ranks only peptides and peptidoforms."
     )
     is_used = any(row["used in runs"] for row in rows)
-    return section("Context", text if is_used else "None was used.", table(rows))
+    return section(
+        "Context", text if is_used else "None was used.", table(rows), context_fits(summary)
+    )
 
 
 def _checks(summary: Mapping[str, Any]) -> str:
@@ -122,8 +138,8 @@ def _checks(summary: Mapping[str, Any]) -> str:
     rows = [
         {"level": names[level], **row}
         for level in names
-        for row in (summary["entrapment"] or {}).get(level, ())
-        if row["fdr"] in (0.01, 0.05)
+        for row in (headline_counts(summary)["entrapment"] or {}).get(level, ())
+        if row["fdr"] in (summary["fdr"], 0.01, 0.05)
     ]
     entrapment = (
         "Entrapment bounds the true error as follows." if rows else "No entrapment was named."

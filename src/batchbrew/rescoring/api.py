@@ -51,6 +51,7 @@ def rescore(
     keep_leaks: bool = False,
     per_run: bool = False,
     extend: PathLike | None = None,
+    fdr: float | None = None,
     n_folds: int | None = None,
     train_fdr: float | None = None,
     max_iter: int | None = None,
@@ -101,6 +102,9 @@ def rescore(
         Train a model for each run, for cohorts that mix instruments.
     extend
         A finished result to add these runs to. Its model and its settings apply.
+    fdr
+        What counts as accepted in the summary, the report and the tables by run: 0.01, or the
+        level of the extended cohort. No q-value depends on it.
     n_folds, train_fdr, max_iter, seed
         Cross-validation folds, the FDR that picks positives, the most rounds, the hash seed:
         by default 3, 0.01, 10 and 42. A saved model and `extend` take no options for training,
@@ -119,7 +123,12 @@ def rescore(
     shared = multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
         PsmColumns(named, wanted, pair_pattern, decoy_pattern),
-        Settings(Settings.seed if seed is None else seed, *shared, keep_leaks=keep_leaks),
+        Settings(
+            Settings.seed if seed is None else seed,
+            *shared,
+            keep_leaks=keep_leaks,
+            fdr=Settings.fdr if fdr is None else fdr,
+        ),
         () if pairs is None else find_sources(pairs),
         fasta=find_fasta(fasta),
     )
@@ -140,7 +149,9 @@ def rescore(
         with locked_output(options) as output:
             cohort = StoredCohort.open(extend)
             _refuse_training("extend uses the cohort's own model", for_training, seed, cohort.model)
-            return _for_files(request.extending(cohort), cast(Files, features), options, output)
+            return _for_files(
+                request.extending(cohort, fdr), cast(Files, features), options, output
+            )
     if isinstance(model, str) and (model in MODELS or not as_path(model).exists()):
         request = request.training(Training(model, **for_training), estimator)
     else:
@@ -164,6 +175,7 @@ def evaluate(
     *,
     score_col: str = "score",
     lower_is_better: bool = False,
+    fdr: float = Settings.fdr,
     is_decoy_col: str = "is_decoy",
     spectrum_id_col: str = "spectrum_id",
     run_col: str | None = None,
@@ -190,7 +202,7 @@ def evaluate(
     shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
         PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern),
-        Settings(*shared, lower_is_better=lower_is_better),
+        Settings(*shared, lower_is_better=lower_is_better, fdr=fdr),
         () if pairs is None else find_sources(pairs),
         fasta=find_fasta(fasta),
     )
@@ -222,6 +234,11 @@ def _for_files(
         require(
             [str(source.path) for source in request.fasta] == cohort.fasta_files,
             "There is no new run, so fasta would have no effect. Rescore the cohort whole.",
+        )
+        require(
+            request.settings.fdr == cohort.summary["fdr"],
+            "The cohort has all these runs already, so it stays as it is. For another fdr, rescore "
+            "its files without extend.",
         )
         return _as_it_is(cohort, options, output)
     size = cohort.n_bytes if cohort else 0

@@ -75,7 +75,7 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     )
     written = write_tables(tables.by_name, data.runs, settings)
 
-    runs = run_table(data.runs, written.counts, settings.decoy_weight)
+    runs = run_table(data.runs, written.counts, settings)
     parts = written.parts | {"runs": [engine.store.emit(runs)]}
     if model:
         parts["feature_weights"] = [engine.store.emit(model.weight_table())]

@@ -60,14 +60,17 @@ class Request:
             self, columns=columns, settings=replace(self.settings, seed=model.seed), model=model
         )
 
-    def extending(self, cohort: StoredCohort) -> "Request":
+    def extending(self, cohort: StoredCohort, fdr: float | None = None) -> "Request":
+        """No q-value depends on `fdr`, so it may differ from the cohort's."""
         summary, keep_leaks = cohort.summary, self.settings.keep_leaks
         columns = documents.restore(PsmColumns, summary["columns"])
         settings = documents.restore(Settings, summary["settings"])
         settings = replace(settings, training=None, keep_leaks=keep_leaks)
+        settings = settings if fdr is None else replace(settings, fdr=fdr)
+        asked = replace(self.settings, fdr=settings.fdr)
         require(
             self.columns in (_USUAL_COLUMNS, columns)
-            and self.settings in (Settings(keep_leaks=keep_leaks), settings),
+            and asked in (Settings(keep_leaks=keep_leaks, fdr=settings.fdr), settings),
             "extend uses the cohort's own settings. Leave out the other options, or rescore it "
             "whole.",
         )

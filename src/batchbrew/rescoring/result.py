@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 import polars as pl
 
+from batchbrew.errors import as_percent
 from batchbrew.formats.psms.labels import marks_targets
 from batchbrew.formats.psms.layout import PsmLayout
 from batchbrew.formats.tables.frames import (
@@ -18,6 +19,7 @@ from batchbrew.formats.tables.frames import (
 )
 from batchbrew.rescoring.job import Outcome
 from batchbrew.rescoring.levels import LEVEL_NAMES, LEVELS
+from batchbrew.rescoring.settings import REPORTED_FDR
 from batchbrew.rescoring.training.model import Model
 
 _KEYS = {level.name: list(level.shown) for level in LEVELS}
@@ -40,7 +42,7 @@ class RescoreResult(Generic[Kind]):
     """Features × folds, on standardised features."""
     runs: Kind | None = None
     run_peptides: Kind | None = None
-    """Each run's peptides that pass 1% both in the run and in the cohort."""
+    """Each run's peptides that pass `fdr` both in the run and in the cohort."""
     model: Model | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     further_tables: dict[str, Kind | None] = field(default_factory=dict)
@@ -55,7 +57,9 @@ class RescoreResult(Generic[Kind]):
         found = ", ".join(
             f"{n:,} {level}" for level, n in self.summary.get("discoveries", {}).items()
         )
-        return f"<RescoreResult: {found} at 1% FDR>"
+        return (
+            f"<RescoreResult: {found} at {as_percent(self.summary.get('fdr', REPORTED_FDR))} FDR>"
+        )
 
 
 def as_result(

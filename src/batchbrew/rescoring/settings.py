@@ -56,11 +56,18 @@ class Settings:
         check_pattern("entrapment", self.entrapment)
         require_choice("peptide_fdr", self.peptide_fdr, PEPTIDE_FDRS)
         require(self.entrapment_ratio > 0, "entrapment_ratio must be above 0.")
+        _check_fdr(self.fdr)
 
     @property
     def decoy_weight(self) -> int:
         """How many wrong targets a decoy stands for. RESET spends half of them on training."""
         return 2 if self.peptide_fdr == "reset" else 1
+
+
+def _check_fdr(fdr: float) -> None:
+    require(isinstance(fdr, int | float), f"fdr must be a number such as 0.01, not {fdr!r}.")
+    hint = f" For {fdr:g}%, give {fdr / 100:g}." if 1 <= fdr < 100 else ""
+    require(0 < fdr < 1, f"fdr must lie between 0 and 1, not {fdr:g}.{hint}")
 
 
 def check_pattern(name: str, pattern: str | None) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -15,6 +16,8 @@ from batchbrew.rescoring.levels.quantities import accepted_matches, run_proteins
 from batchbrew.rescoring.levels.tables import OF_GROUPS
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.charts import SAMPLED_PSMS
+from batchbrew.rescoring.summary.classes import ClassCounts
+from batchbrew.rescoring.summary.completeness import completeness, runs_per_key
 from batchbrew.rescoring.summary.runs import RunCounts
 from batchbrew.rescoring.summary.tally import Tally
 
@@ -24,8 +27,11 @@ _SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
 _COUNTS = ("n_psms", "n_peptides", "n_accepted_psms")
 _GROUP_COLUMNS = {"proteins": "protein_group", "genes": "gene_group"}
 _OF_FASTA = ("genes", "description", "coverage")
-_RUN_PROTEINS = ("run", "protein", "n_peptides", "n_accepted_psms")
-_RUN_PEPTIDES = ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")
+_BY_RUN = {
+    "peptides": ("peptide_key", ("run", "peptide", "score", "qvalue", "run_qvalue", "n_psms")),
+    "proteins": ("protein", ("run", "protein", "n_peptides", "n_accepted_psms")),
+}
+"""The key and the columns of each level's table by run."""
 
 
 @dataclass
@@ -34,14 +40,17 @@ class Written:
     tallies: dict[str, Tally]
     counts: RunCounts
     psm_sample: pl.DataFrame
+    classes: ClassCounts
+    completeness: dict[str, dict[str, Any]]
 
 
 def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Settings) -> Written:
     shared = {"runs": runs["run_key", "run"], "settings": settings}
     share = SAMPLED_PSMS / max(tables["psms"].rows, 1)
     written = tables["psms"].each("Writing psms", _write_psms, sampled_share=share, **shared)
-    psms, psm_tallies, counts, samples, accepted = zip(*written, strict=True)
+    psms, psm_tallies, counts, classes, samples, accepted = zip(*written, strict=True)
     parts, tallies = {"psms": list(psms)}, {"psms": Tally.merged(psm_tallies)}
+    by_run = {"peptides": tables["run_peptides"]}
     has_groups = accepted[0] is not None
     if has_groups:
         counted = Dataset.of(tables["psms"].engine, accepted, tables["psms"].whole & {"run_key"})
@@ -50,10 +59,7 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
             for name, column in _GROUP_COLUMNS.items()
             if name in tables
         }
-        by_run = run_proteins(counted, settings.fdr)
-        parts["run_proteins"] = by_run.each(
-            "Writing run proteins", _write_rows, columns=_RUN_PROTEINS, **shared
-        )
+        by_run["proteins"] = run_proteins(counted, settings.fdr)
     for level in (level for level in LEVELS if level.name in tables):
         lists = ["proteins"] * (has_groups and level is PEPTIDES)
         columns = (
@@ -69,10 +75,17 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
         own = tables[level.name].each(f"Writing {level.name}", _write, columns=columns, **shared)
         parts[level.name] = [part for part, _ in own]
         tallies[level.name] = Tally.merged([tally for _, tally in own])
-    in_runs = tables["run_peptides"].each("Writing run peptides", _write_run_peptides, **shared)
-    parts["run_peptides"] = [part for part, _ in in_runs]
-    merged = RunCounts.merged(counts, [peptides for _, peptides in in_runs])
-    return Written(parts, tallies, merged, pl.concat(samples))
+    per_run, matrices = [], {}
+    for name, table in by_run.items():
+        cells = table.each(f"Writing run {name}", _write_by_run, level=name, **shared)
+        parts[f"run_{name}"] = [part for part, _, _ in cells]
+        per_run += [sizes for _, sizes, _ in cells]
+        if matrix := completeness(table, [keys for _, _, keys in cells if keys], runs.height):
+            matrices[name] = matrix
+    merged = RunCounts.merged(counts, per_run)
+    return Written(
+        parts, tallies, merged, pl.concat(samples), ClassCounts.merged(classes), matrices
+    )
 
 
 def _write(
@@ -83,22 +96,12 @@ def _write(
     settings: Settings,
 ) -> tuple[TablePart, Tally]:
     rows = partition.read()
-    return _emit(store, rows, columns, runs, settings), Tally.of(rows)
-
-
-def _write_rows(
-    partition: Partition,
-    store: Store,
-    columns: Sequence[str],
-    runs: pl.DataFrame,
-    settings: Settings,
-) -> TablePart:
-    return _emit(store, partition.read(), columns, runs, settings)
+    return _emit(store, rows, columns, runs, settings), Tally.of(rows, settings.fdr)
 
 
 def _write_psms(
     partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings, sampled_share: float
-) -> tuple[TablePart, Tally, RunCounts, pl.DataFrame, Piece | None]:
+) -> tuple[TablePart, Tally, RunCounts, ClassCounts, pl.DataFrame, Piece | None]:
     psms = partition.read()
     # A frame's identifiers come from the caller's own columns, by `row`.
     identifiers = () if "row" in psms and store.table_format is None else IDENTIFIERS
@@ -111,15 +114,23 @@ def _write_psms(
     if "protein_group" in psms:
         groups = [column for column in _GROUP_COLUMNS.values() if column in psms]
         accepted = store.put(accepted_matches(psms, groups, settings.fdr))
-    return part, Tally.of(psms), RunCounts.of(psms), sample, accepted
+    fdr = settings.fdr
+    return (
+        part,
+        Tally.of(psms, fdr),
+        RunCounts.of(psms, fdr),
+        ClassCounts.of(psms, fdr),
+        sample,
+        accepted,
+    )
 
 
-def _write_run_peptides(
-    partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings
-) -> tuple[TablePart, pl.DataFrame]:
-    rows = partition.read()
-    counts = rows.group_by("run_key").agg(peptides=pl.len())
-    return _emit(store, rows, _RUN_PEPTIDES, runs, settings), counts
+def _write_by_run(
+    partition: Partition, store: Store, level: str, runs: pl.DataFrame, settings: Settings
+) -> tuple[TablePart, pl.DataFrame, Piece | None]:
+    rows, (key, columns) = partition.read(), _BY_RUN[level]
+    keys = store.put(runs_per_key(rows, key)) if runs.height > 1 else None
+    return _emit(store, rows, columns, runs, settings), rows.group_by("run_key").len(level), keys
 
 
 def _as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:

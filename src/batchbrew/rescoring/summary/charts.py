@@ -14,7 +14,7 @@ from batchbrew.rescoring.training.model import Model
 from batchbrew.stats.qvalues import accepted_at
 
 SAMPLED_PSMS = 30_000
-_MOST_RUNS = 200
+_MOST_RUNS, _MOST_BARS = 200, 100
 
 
 def accepted_by(sample: pl.DataFrame, scores: np.ndarray) -> dict[str, list[int]]:
@@ -48,15 +48,21 @@ def chart_data(
         for name, rows in {"targets": ~is_decoy, "decoys": is_decoy}.items()
     }
     size = pl.sum_horizontal(pl.exclude("feature")).abs()
+    runs = runs.with_row_index("number", 1)
+    spaced = runs.gather_every(-(-runs.height // _MOST_BARS))
     doubtful = runs.sort(pl.col("flag").is_null(), "accepted_share", "run").head(_MOST_RUNS)
     return {
         "qvalues": THRESHOLDS.tolist(),
-        "accepted": {level: tally.accepted.tolist() for level, tally in tallies.items()},
+        "accepted": {level: tally.curve for level, tally in tallies.items()},
+        "accepted_in_groups": {
+            level: tally.in_groups.curve for level, tally in tallies.items() if tally.in_groups
+        },
         "scores": {
             name: np.column_stack([(edges[1:] + edges[:-1]) / 2, values]).tolist()
             for name, values in shares.items()
         },
         "pep_checks": pep_checks(psms, settings),
         "weights": model.weight_table().sort(-size).to_dicts() if model else [],
+        "across_runs": spaced.select("number", "^accepted_(psms|peptides|proteins)$").to_dicts(),
         "runs": doubtful.sort("run").drop("n_decoys", "n_psms").to_dicts(),
     }

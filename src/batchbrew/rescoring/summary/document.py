@@ -9,12 +9,14 @@ from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.levels import LEVEL_NAMES
 from batchbrew.rescoring.levels.tables import Tables
 from batchbrew.rescoring.request import Request
-from batchbrew.rescoring.settings import REPORTED_FDR
+from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.charts import chart_data
+from batchbrew.rescoring.summary.classes import class_errors, class_notes
 from batchbrew.rescoring.summary.entrapment import entrapment_summary
 from batchbrew.rescoring.summary.fasta_notes import fasta_notes
 from batchbrew.rescoring.summary.notes import input_notes, why_nothing_passed
 from batchbrew.rescoring.summary.runs import run_notes
+from batchbrew.rescoring.summary.tally import Tally
 from batchbrew.rescoring.training.leaks import surplus_notes
 from batchbrew.rescoring.training.stages import Trained
 from batchbrew.rescoring.training.with_context import ContextUse
@@ -32,13 +34,16 @@ def summarise(
 ) -> dict[str, Any]:
     settings, model = request.settings, trained.model if trained else None
     tallies, psms = written.tallies, written.tallies["psms"]
+    errors = class_errors(written.classes, settings)
+    in_groups = {level: tally.in_groups or tally for level, tally in tallies.items()}
     notes = [
         *input_notes(data, settings),
         *(trained.feature_notes + trained.notes if trained else ()),
         *surplus_notes(written.psm_sample, settings.lower_is_better),
-        *run_notes(runs, written.counts),
+        *run_notes(runs, written.counts, settings.fdr),
+        *class_notes(errors, settings.fdr),
         *fasta_notes(tables.fasta_counts),
-        *why_nothing_passed(tallies, settings),
+        *why_nothing_passed(in_groups, settings),
     ]
     charts = chart_data(tallies, written.psm_sample, runs, model, settings)
     return {
@@ -47,8 +52,11 @@ def summarise(
         **data.totals,
         "n_matches": int(data.runs["n_matches"].sum()),
         "n_decoys": int(data.runs["n_decoys"].sum()),
-        "fdr": REPORTED_FDR,
-        "discoveries": {level: tally.at() for level, tally in tallies.items()},
+        "fdr": settings.fdr,
+        **_counts(tallies, settings),
+        "within_groups": psms.in_groups and _counts(in_groups, settings),
+        "error_by_class": errors,
+        "completeness": written.completeness,
         "level_names": {level: LEVEL_NAMES[level] for level in tallies},
         "notes": notes,
         "pi0": settings.decoy_weight * psms.n_decoys / max(psms.n_targets, 1),
@@ -58,8 +66,6 @@ def summarise(
         "context": context.kinds,
         "context_gain": context.gain if request.model is None else None,
         "model": model and model.kind,
-        "entrapment": settings.entrapment
-        and entrapment_summary(tallies, settings.entrapment_ratio),
         "paired_share": tables.paired_share,
         "pairs": [str(source.path) for source in request.pairs],
         "fasta": tables.fasta_counts
@@ -76,3 +82,9 @@ def summarise(
         "leaks_checked": bool(trained and trained.findings.is_complete),
         "charts": charts | {"gain": trained and trained.findings.gain},
     }
+
+
+def _counts(tallies: dict[str, Tally], settings: Settings) -> dict[str, Any]:
+    entrapment = settings.entrapment and entrapment_summary(tallies, settings.entrapment_ratio)
+    discoveries = {level: tally.at() for level, tally in tallies.items()}
+    return {"discoveries": discoveries, "entrapment": entrapment}

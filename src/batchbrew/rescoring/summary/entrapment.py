@@ -33,4 +33,7 @@ def entrapment_summary(
         counts = {"fdr": fdr, "discoveries": tally.at(fdr), "entrapment": tally.entrapped_at(fdr)}
         return counts | {"lower_bound": share, "upper_estimate": min(share * (1 + 1 / ratio), 1)}
 
-    return {level: [row(tally, fdr) for fdr in _THRESHOLDS] for level, tally in tallies.items()}
+    return {
+        level: [row(tally, fdr) for fdr in sorted({*_THRESHOLDS, tally.fdr})]
+        for level, tally in tallies.items()
+    }

@@ -1,11 +1,12 @@
 """Notes on the input, and on levels at which nothing passes."""
 
 from collections.abc import Mapping
+from math import ceil
 
-from batchbrew.errors import in_words, listing
+from batchbrew.errors import as_percent, in_words, listing
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.levels import LEVEL_NAMES
-from batchbrew.rescoring.settings import REPORTED_FDR, Settings
+from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.tally import Tally
 
 
@@ -31,7 +32,7 @@ def input_notes(data: Input, settings: Settings) -> list[str]:
 
 def why_nothing_passed(tallies: Mapping[str, Tally], settings: Settings) -> list[str]:
     """Empty levels that have the same reason share a note."""
-    fewest = round(settings.decoy_weight / REPORTED_FDR)
+    fewest, fdr = ceil(round(settings.decoy_weight / settings.fdr, 6)), as_percent(settings.fdr)
     by_reason: dict[bool, dict[str, Tally]] = {}
     for level, name in LEVEL_NAMES.items():
         if (tally := tallies.get(level)) and not tally.at():
@@ -44,9 +45,9 @@ def why_nothing_passed(tallies: Mapping[str, Tally], settings: Settings) -> list
         else:
             reason = f"the score does not put {fewest} targets above each decoy at any cut"
         failed = (
-            f"Nothing passed {REPORTED_FDR:.0%} FDR among {in_words(empty)}"
+            f"Nothing passed {fdr} FDR among {in_words(empty)}"
             if LEVEL_NAMES["psms"] in empty
-            else f"No {in_words(empty, 'or')} passed {REPORTED_FDR:.0%} FDR"
+            else f"No {in_words(empty, 'or')} passed {fdr} FDR"
         )
         least = min(tally.least_qvalue for tally in empty.values())
         notes.append(f"{failed}: {reason}. The best q-value is {least:.3g}.")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.store import collect
-from batchbrew.errors import listing
-from batchbrew.rescoring.settings import REPORTED_FDR
+from batchbrew.errors import as_percent, listing
+from batchbrew.rescoring.settings import Settings
 
 CONTEXT_COLUMNS = "^(elution|mass)_.*$"
 _WEAK_SHARE = 0.25
@@ -23,9 +23,9 @@ class RunCounts:
     """How many accepted matches each decoy peptide has."""
 
     @classmethod
-    def of(cls, psms: pl.DataFrame) -> "RunCounts":
+    def of(cls, psms: pl.DataFrame, fdr: float) -> "RunCounts":
         is_decoy, is_null = pl.col("is_decoy"), pl.col("pep") > _NULL_PEP
-        passes, passes_in_run = (pl.col(q) <= REPORTED_FDR for q in ("qvalue", "run_qvalue"))
+        passes, passes_in_run = (pl.col(q) <= fdr for q in ("qvalue", "run_qvalue"))
         flags = {
             "psms": passes & ~is_decoy,
             "run_psms": passes_in_run & ~is_decoy,
@@ -39,8 +39,8 @@ class RunCounts:
         return cls(per_run, decoys.collect(engine="in-memory"))
 
     @classmethod
-    def merged(cls, parts: Sequence["RunCounts"], peptides: Sequence[pl.DataFrame]) -> "RunCounts":
-        per_run = pl.concat([*(part.per_run for part in parts), *peptides], how="diagonal_relaxed")
+    def merged(cls, parts: Sequence["RunCounts"], others: Sequence[pl.DataFrame]) -> "RunCounts":
+        per_run = pl.concat([*(part.per_run for part in parts), *others], how="diagonal_relaxed")
         decoys = pl.concat(part.accepted_decoys for part in parts)
         totals = pl.all().cast(pl.Int64).sum()
         return cls(
@@ -48,11 +48,12 @@ class RunCounts:
         )
 
 
-def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.DataFrame:
+def run_table(runs: pl.DataFrame, counts: RunCounts, settings: Settings) -> pl.DataFrame:
+    decoy_weight = settings.decoy_weight
     psms, n_null = pl.col("psms"), pl.col("n_null")
     decoys = decoy_weight * pl.col("accepted_decoys")
     rate = psms / pl.col("n_psms")
-    expected = 2 * REPORTED_FDR * psms + 1
+    expected = 2 * settings.fdr * psms + 1
     imbalance = (pl.col("null_decoys") - n_null / (1 + decoy_weight)).abs()
     flag = (
         pl.when((imbalance > 0.1 * n_null) & (imbalance > 2.5 * n_null.sqrt()))
@@ -70,9 +71,9 @@ def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.Da
             "n_matches",
             "n_decoys",
             "n_psms",
-            accepted_psms=psms,
-            run_accepted_psms="run_psms",
-            accepted_peptides="peptides",
+            psms.alias("accepted_psms"),
+            pl.col("run_psms").alias("run_accepted_psms"),
+            pl.col("^(peptides|proteins)$").name.prefix("accepted_"),
             accepted_share=rate,
             estimated_error=pl.when(psms > 0).then(decoys / psms),
             low_decoy_share=pl.when(n_null > 0).then(pl.col("null_decoys") / n_null),
@@ -82,10 +83,11 @@ def run_table(runs: pl.DataFrame, counts: RunCounts, decoy_weight: int) -> pl.Da
     )
 
 
-def run_notes(table: pl.DataFrame, counts: RunCounts) -> list[str]:
+def run_notes(table: pl.DataFrame, counts: RunCounts, fdr: float) -> list[str]:
     meanings = {
         "unbalanced": "Low-scoring matches are not half decoys, as the q-values assume, in",
-        "high error": "The error among accepted matches is well above 1% (see run_qvalue) in",
+        "high error": f"The error among accepted matches is well above {as_percent(fdr)} "
+        "(see run_qvalue) in",
         "weak": "Far fewer matches pass than in the median run (see run_qvalue) in",
     }
     notes = [
