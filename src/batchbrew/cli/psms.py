@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from batchbrew.cli.common import column_options, job_options, options, seed_option
+from batchbrew.cli.common import column_options, job_options, names, options, seed_option
 
 psm_options = options(
     click.option(
@@ -19,7 +19,18 @@ psm_options = options(
         metavar="REGEX",
         help="Removed from run names, to pair target and decoy searches.",
     ),
-    click.option("--group-col", metavar="COLUMN", help="Also give q-values within its groups."),
+    click.option(
+        "--group-col",
+        metavar="COLUMN",
+        help="Also give q-values within its groups, or by charge or modifications.",
+    ),
+    click.option(
+        "--keep",
+        metavar="COLUMN,...",
+        callback=names,
+        multiple=True,
+        help="Further columns to carry to psms.",
+    ),
     click.option(
         "--multi-rank",
         "multi_rank_rescoring",

@@ -27,6 +27,7 @@ from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.result import RescoreResult, as_result, in_callers_terms
 from batchbrew.rescoring.settings import MODELS, Settings, Training
 from batchbrew.rescoring.training.model import Model
+from batchbrew.rescoring.writing import PSM_COLUMNS
 
 logger = logging.getLogger("batchbrew")
 _RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
@@ -42,6 +43,7 @@ def rescore(
     peptide_col: str | None = None,
     protein_col: str | None = None,
     group_col: str | None = None,
+    keep: Sequence[str] = (),
     feature_cols: Sequence[str] | None = None,
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
@@ -74,7 +76,10 @@ def rescore(
         The columns' names, where they are not usual ones. A frame's column of strings that is
         named as `protein_col` is a key; any other protein column gives protein groups.
     group_col
-        Adds `group_qvalue`, the q-value among rows with the same value in this column.
+        Adds `group_qvalue`, the q-value among rows with the same value in this column. "charge"
+        and "modifications" need no such column.
+    keep
+        Further columns of the input, to carry to `psms` as they are.
     feature_cols
         By default every other numeric column, except the outputs of an earlier rescoring.
     decoy_pattern
@@ -122,7 +127,7 @@ def rescore(
     wanted = None if feature_cols is None else tuple(feature_cols)
     shared = multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
-        PsmColumns(named, wanted, pair_pattern, decoy_pattern),
+        PsmColumns(named, wanted, pair_pattern, decoy_pattern, keep=_kept(keep)),
         Settings(
             Settings.seed if seed is None else seed,
             *shared,
@@ -183,6 +188,7 @@ def evaluate(
     peptide_col: str | None = None,
     protein_col: str | None = None,
     group_col: str | None = None,
+    keep: Sequence[str] = (),
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
     seed: int = 42,
@@ -201,7 +207,9 @@ def evaluate(
     require(peptide_fdr != "reset", "RESET trains a model, so it belongs to rescore.")
     shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
-        PsmColumns({**named, "score": score_col}, (), pair_pattern, decoy_pattern),
+        PsmColumns(
+            {**named, "score": score_col}, (), pair_pattern, decoy_pattern, keep=_kept(keep)
+        ),
         Settings(*shared, lower_is_better=lower_is_better, fdr=fdr),
         () if pairs is None else find_sources(pairs),
         fasta=find_fasta(fasta),
@@ -217,6 +225,18 @@ def _named(*columns: str | None) -> Mapping[str, str]:
         f"An identifier column cannot be named {listing(_RESULT_COLUMNS)}: the result uses these.",
     )
     return named
+
+
+def _kept(names: Sequence[str]) -> tuple[str, ...]:
+    require(not isinstance(names, str), "keep must be a list of names.")
+    kept = tuple(dict.fromkeys(map(str, names)))
+    taken = [name for name in kept if name in PSM_COLUMNS]
+    require(
+        not taken,
+        f"keep names {listing(taken)}, which psms has a column of its own for. Leave that out, or "
+        "rename it in the input.",
+    )
+    return kept
 
 
 def carry_out(request: Request, given: Files | Kind, options: JobOptions) -> RescoreResult[Kind]:

@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.engine.job import Job
 from batchbrew.errors import require
 from batchbrew.formats.io.sources import Span
+from batchbrew.formats.psms.carried import with_carried
 from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.input.ingest import Input, ingest
@@ -55,17 +56,20 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     )
     data, trained = _trained(data, request, use)
     model = trained.model if trained else None
+    if request.cohort is not None:
+        data = request.cohort.with_its_columns(data)
     winners = (
         (data.matches.map(data.derive) if data.derive else data.matches)
         .map(score, model=model, settings=settings)
         .map(compete, settings=settings)
+        .map(with_carried, types=data.carried)
         .map(with_level_keys, settings=settings)
         .checkpoint("Scoring", last_use=True)
     )
     if request.cohort is not None:
         data = _joined(data, request.cohort)
         use.add_stored(request.cohort.summary.get("context", {}))
-        winners = request.cohort.with_new(winners, data.runs, settings)
+        winners = request.cohort.with_new(winners, data, settings)
     reranked = winners
     if trained and _reranks(request):
         reranked, model = rerank(winners, data, trained.model, settings, use)

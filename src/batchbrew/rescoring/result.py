@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.errors import as_percent
 from batchbrew.formats.psms.labels import marks_targets
 from batchbrew.formats.psms.layout import PsmLayout
+from batchbrew.formats.psms.precursors import PRECURSOR_COLUMNS
 from batchbrew.formats.tables.frames import (
     Frame,
     Kind,
@@ -105,7 +106,7 @@ def in_callers_terms(
     psms = tables["psms"]
     if roles:
         psms = psms if "run" in roles else psms.drop("run_qvalue")
-        results = {"psms": _psms(psms, given, used, roles)}
+        results = {"psms": _psms(psms, given, used, layout)}
     else:
         results = {"psms": like(given, psms.sort("run", "spectrum_id", "psm_id").collect())}
     keys = {**roles, "protein": roles.get("proteins"), "is_decoy": None, "score": None}
@@ -116,7 +117,9 @@ def in_callers_terms(
             _as_type(table[c], used.collect_schema()[column]) for c, column in own.items()
         )
         order = _KEYS.get(name) or [c for c in ("run", "peptide", "protein") if c in table]
-        results[name] = like(given, table.sort(order).rename(own))
+        # The caller's column of groups may be the charge, which a precursor has anyway.
+        repeated = [c for c, column in own.items() if column in table and column not in own]
+        results[name] = like(given, table.sort(order).drop(repeated).rename(own, strict=False))
     return results
 
 
@@ -128,10 +131,14 @@ def _as_type(keys: pl.Series, dtype: pl.DataType) -> pl.Series:
     return numbers if numbers.count() >= (keys != "").sum() else keys
 
 
-def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, roles: Mapping[str, str]) -> Frame:
-    identifiers = list(dict.fromkeys(roles[role] for role in _ROLES if role in roles))
+def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, layout: PsmLayout) -> Frame:
+    roles = layout.roles
+    named = (roles[role] for role in _ROLES if role in roles)
+    identifiers = list(dict.fromkeys((*named, *layout.kept.values())))
+    derived = [*["group"] * bool(layout.derived_group), *PRECURSOR_COLUMNS]
     added = psms.select(
         "row",
+        pl.selectors.by_name(*(c for c in derived if c not in identifiers), require_all=False),
         "is_decoy",
         "score",
         "qvalue",

@@ -8,7 +8,9 @@ import polars as pl
 
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import Partition, Piece, Store, TablePart
+from batchbrew.formats.psms import carried
 from batchbrew.formats.psms.canonical import IDENTIFIERS
+from batchbrew.formats.psms.precursors import PRECURSOR_COLUMNS
 from batchbrew.formats.psms.proteins import as_lists
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.levels.peptides import PEPTIDES
@@ -23,6 +25,10 @@ from batchbrew.rescoring.summary.tally import Tally
 
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
 _INHERITED = tuple(level.inherited for level in LEVELS if level.inherited)
+PSM_COLUMNS = (
+    *("row", *IDENTIFIERS, "flanked", *PRECURSOR_COLUMNS),
+    *(*_STATISTICS, *_INHERITED, *OF_GROUPS),
+)
 _SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
 _COUNTS = ("n_psms", "n_peptides", "n_accepted_psms")
 _GROUP_COLUMNS = {"proteins": "protein_group", "genes": "gene_group"}
@@ -104,8 +110,9 @@ def _write_psms(
 ) -> tuple[TablePart, Tally, RunCounts, ClassCounts, pl.DataFrame, Piece | None]:
     psms = partition.read()
     # A frame's identifiers come from the caller's own columns, by `row`.
-    identifiers = () if "row" in psms and store.table_format is None else IDENTIFIERS
-    columns = ("row", *identifiers, "flanked", *_STATISTICS, *_INHERITED, *OF_GROUPS)
+    identifiers = ("group",) if "row" in psms and store.table_format is None else IDENTIFIERS
+    kept = [name for name in psms.columns if name.startswith(carried.PREFIX)]
+    columns = [*(c for c in PSM_COLUMNS if c in identifiers or c not in IDENTIFIERS), *kept]
     is_sampled = psms["tie"].to_numpy() < sampled_share * 2.0**32
     sample = _as_given(
         psms[[name for name in _SAMPLED if name in psms]].filter(is_sampled), settings
@@ -149,4 +156,5 @@ def _emit(
     table = rows[[name for name in dict.fromkeys(columns) if name in rows]].rechunk()
     if "proteins" in table:
         table = table.with_columns(as_lists(table["proteins"]))
-    return store.emit(_as_given(table, settings))
+    table = _as_given(table, settings)
+    return store.emit(table.rename(lambda name: name.removeprefix(carried.PREFIX)))

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.psms import labels, peptides
+from batchbrew.formats.psms import carried, labels, peptides
 from batchbrew.formats.psms.engines.features import isotope_offset, mass_errors
 from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
+from batchbrew.formats.psms.modification_classes import modification_classes
+from batchbrew.formats.psms.precursors import precursors
 from batchbrew.formats.psms.proteins import DECOY_TAG, protein_lists
 from batchbrew.formats.tables.batch import ROW, Batch
 from batchbrew.formats.tables.cells import numbers_among_text, strict_numbers, typed
@@ -61,6 +63,7 @@ class Canonical:
     numbers: Counter[str]
     texts: Counter[str]
     """How many cells of each possible feature hold a number, and how many hold text."""
+    carried_types: dict[str, pl.DataType]
 
 
 def feature_column(name: str, among: Collection[str] = ()) -> str:
@@ -86,6 +89,9 @@ def split_features(matches: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Mends) -> Canonical:
+    further, carried_types = _carried(batch, layout, mends)
+    if layout.kept:  # they were read as they are
+        batch = typed(batch, layout.for_matches)
     if layout.export:
         batch = typed(layout.export.apply(batch, layout.wanted), layout.wanted)
     roles, frame, sources = layout.roles, batch.frame, batch.source_names()
@@ -121,6 +127,12 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         columns["flanked"] = frame[roles["peptidoform"]]
     if "group" in roles:
         columns["group"] = frame[roles["group"]].cast(pl.String).fill_null("")
+    elif layout.derived_group == "modifications":
+        columns["group"] = modification_classes(pl.Series(columns["peptidoform"]))
+    elif layout.derived_group == "charge":
+        charges = further.get("charge", pl.Series(dtype=pl.String).clear(frame.height))
+        columns["group"] = charges.cast(pl.String).fill_null("")
+    columns |= {carried.PREFIX + name: values for name, values in further.items()}
     if "score" in roles:
         scores = frame[roles["score"]]
         is_missing = ~scores.is_finite().fill_null(False)
@@ -136,6 +148,7 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         "n_untagged": labelled.untagged,
         "n_unlisted": labelled.is_decoy & (proteins == "").to_numpy(),
         "n_peptide_masses": is_peptide_mass,
+        "n_uncharged": further["charge"].is_null() if "charge" in further else True,
     }
     return Canonical(
         pl.DataFrame(columns | features),
@@ -143,7 +156,23 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
         len(batch.origins) == 1,
         numbers,
         texts,
+        carried_types,
     )
+
+
+def _carried(
+    batch: Batch, layout: PsmLayout, mends: Mends
+) -> tuple[dict[str, pl.Series], dict[str, pl.DataType]]:
+    """The columns that go to the result, and the types that would hold them."""
+    columns = precursors(batch, layout.precursor)
+    if mends.peptide_masses and "precursor_mz" in columns:
+        is_peptides = pl.Series(_is_from(batch, mends.peptide_masses))
+        columns["precursor_mz"] = columns["precursor_mz"].set(is_peptides, None)
+    types = {name: values.dtype for name, values in columns.items() if values.count()}
+    for name, column in layout.kept.items():
+        columns[name] = values = batch.frame[column]
+        types[name] = values.dtype if layout.is_typed else carried.narrowest_type(values)
+    return columns, types
 
 
 def _precursor_columns(batch: Batch, roles: Mapping[str, str]) -> dict[str, pl.Series]:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from batchbrew.errors import require
 from batchbrew.formats.psms import engines, pin
 from batchbrew.formats.psms.evidence import is_charge_indicator, is_evidence, is_verdict
+from batchbrew.formats.psms.precursors import Recipe, columns_read, usual_recipe
 from batchbrew.formats.tables.batch import NUMBER_OR_TEXT, Dtypes, Header, plain_name
 from batchbrew.formats.tables.exports import Export
 from batchbrew.formats.tables.limits import require_few_features
@@ -40,6 +41,7 @@ _OWN_NAMES = ("is_decoy", "spectrum_id", "peptidoform")
 _OPTION_NAMES = {"proteins": "protein"}
 _NUMERIC_ROLES = ("exp_mass", "calc_mass", "observed_mass", "calculated_mass", "score")
 _ALSO_FEATURES = ("group", "retention_time")
+_DERIVED_GROUPS = ("charge", "modifications")
 _LOGARITHM = re.compile(r"-log10\((.+)\)")
 """A feature that models of format version 1 name, and that is computed from a column."""
 
@@ -56,9 +58,24 @@ class PsmLayout:
     is_pin: bool
     is_frame: bool
     export: Export | None = None
+    precursor: Recipe = field(default_factory=dict)
+    kept: Mapping[str, str] = field(default_factory=dict)
+    """The table's column for each name that the caller keeps."""
+    is_typed: bool = False
+    """Whether the table stores types, as a text file does not."""
+    derived_group: str | None = None
+    """What the groups go by, if no column gives them."""
 
     @property
     def dtypes(self) -> Dtypes:
+        dtypes = dict(self.for_matches)
+        for column in columns_read(self.precursor):
+            dtypes.setdefault(column, NUMBER_OR_TEXT)
+        as_given = NUMBER_OR_TEXT if self.is_typed else pl.String()
+        return dtypes | dict.fromkeys(self.kept.values(), as_given)
+
+    @property
+    def for_matches(self) -> Dtypes:
         return self.export.raw_dtypes(self.wanted) if self.export else self.wanted
 
     @property
@@ -78,6 +95,7 @@ class PsmLayout:
 
     def unused_beside(self, features: Collection[str]) -> list[str]:
         used = {*self.roles.values(), *map(self.features.get, features)}
+        used |= {*columns_read(self.precursor), *self.kept.values()}
         return [column for column in self.columns if column not in used]
 
 
@@ -92,6 +110,8 @@ class PsmColumns:
     """The tag of decoy proteins."""
     keeps_flanks: bool = False
     """Keeps text exactly as it is given, and adds the peptide so as the column `flanked`."""
+    keep: tuple[str, ...] = ()
+    """Further columns to carry to the result."""
 
     @property
     def known(self) -> frozenset[str]:
@@ -107,9 +127,13 @@ class PsmColumns:
         # A frame made for batchbrew may have kept the columns of the tool that it came from.
         is_ours = is_frame and {self.named.get(r, r) for r in _OWN_NAMES} <= set(header.columns)
         export = None if is_ours else engines.recognise(header)
-        header = export.header(header) if export else replace(header, kind="table")
+        given = replace(header, kind="table")
+        is_typed = header.kind in ("frame", "parquet")
+        header = export.header(header) if export else given
         is_pin = export is None and pin.is_pin(header.columns)
-        roles = self._roles(header, is_pin)
+        derived_group = self._derived_group(header)
+        roles = self._roles(header, is_pin, derived_group)
+        precursor = usual_recipe(given, roles, is_pin) | dict(export.precursor if export else {})
         if self.features is None:
             features = self._usual_features(header, roles, is_pin, export)
         else:
@@ -127,13 +151,24 @@ class PsmColumns:
             is_pin,
             is_frame,
             export,
+            {} if self.keeps_flanks and not derived_group else precursor,
+            {name: given.need("Leave it out of keep.", name) for name in self.keep},
+            is_typed,
+            derived_group,
         )
 
-    def _roles(self, header: Header, is_pin: bool) -> dict[str, str]:
+    def _derived_group(self, header: Header) -> str | None:
+        name = self.named.get("group")
+        # Comet, Crux and OpenMS list each modification with its place, which makes no classes.
+        has_places = header.kind == "export" and name == "modifications" and name in header.columns
+        return name if name in _DERIVED_GROUPS and (has_places or not header.find(name)) else None
+
+    def _roles(self, header: Header, is_pin: bool, derived_group: str | None) -> dict[str, str]:
         def remedy(role: str) -> str:
             return f"Name the right one with {_OPTION_NAMES.get(role, role)}_col."
 
-        roles = {r: header.need(remedy(r), self.named[r]) for r in self.named if self.names(r)}
+        named = [r for r in self.named if self.names(r) and not (r == "group" and derived_group)]
+        roles = {role: header.need(remedy(role), self.named[role]) for role in named}
         for role, names in _ALIASES.items():
             if role not in roles and (column := header.find(*names)):
                 roles[role] = column

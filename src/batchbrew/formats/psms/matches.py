@@ -22,7 +22,7 @@ NEUTRON = 1.003355
 _OWN = (
     *("xml:run", "xml:spectrum_id", "xml:psm_id", "xml:peptidoform", "xml:proteins"),
     *("xml:is_decoy", "xml:rank", "xml:charge", "xml:observed_mass", "xml:calculated_mass"),
-    "xml:stated_mass",
+    *("xml:stated_mass", "xml:seconds"),
 )
 _TITLE = "xml:title"
 _PLACEHOLDERS = ("", "na", "n/a", "nan", "null", "none", "unknown", "*", "file:")

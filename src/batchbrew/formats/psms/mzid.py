@@ -14,6 +14,8 @@ from batchbrew.formats.psms.matches import (
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 
 _CROSS_LINK = "MS:1002511"
+_TIMES = ("MS:1000016", "MS:1000894", "MS:1001114")
+_SECONDS_IN = {"UO:0000010": 1, "second": 1, "UO:0000031": 60, "minute": 60}
 _TITLES = ("spectrum title", "scan number(s)")
 
 
@@ -44,6 +46,7 @@ class MzIdentML:
         self._substitutions: list[dict[str, str]] = []
         self._result: dict[str, str] = {}
         self._result_params: Row = {}
+        self._seconds: str | None = None
         self._items: list[tuple[dict[str, str], Row, list[_Evidence]]] = []
         self._params: Row | None = None
         """Where the parameters of the open element go."""
@@ -54,13 +57,15 @@ class MzIdentML:
                 self._params[given.get("name") or given["accession"]] = given.get("value")
                 if given.get("accession") == _CROSS_LINK:
                     raise Unusable(CROSS_LINKS)
+                if given.get("accession") in _TIMES:
+                    self._seconds = _seconds(given)
         elif tag == "PeptideEvidenceRef":
             self._items[-1][2].append(self._evidence[given["peptideEvidence_ref"]])
         elif tag == "SpectrumIdentificationItem":
             self._params = {}
             self._items.append((given, self._params, []))
         elif tag == "SpectrumIdentificationResult":
-            self._result = given
+            self._result, self._seconds = given, None
             self._params = self._result_params = {}
         elif tag == "PeptideEvidence":
             self._add_evidence(given)
@@ -133,6 +138,7 @@ class MzIdentML:
             evidence = evidence or self._evidence_for(given)
             peptide = given.get("peptide_ref") or evidence[0].peptide
             row["xml:peptidoform"] = self._peptides[peptide or _reference(given, "peptide_ref")]
+            row["xml:seconds"] = self._seconds
             row["xml:psm_id"], row["xml:rank"] = given["id"], given["rank"]
             row["xml:proteins"] = LIST_SEPARATOR.join(dict.fromkeys(e.protein for e in evidence))
             # Engines that were not told of the decoys write false for all, so then the tag decides.
@@ -155,6 +161,15 @@ class MzIdentML:
             f"lists no protein for the match {item['id']!r}, so it is neither a target nor a "
             "decoy. Export the database search alone, with the proteins of every match."
         )
+
+
+def _seconds(time: dict[str, str]) -> str | None:
+    """None unless it is a number with a unit."""
+    try:
+        unit = time.get("unitAccession") or time["unitName"]
+        return repr(float(time["value"]) * _SECONDS_IN[unit])
+    except (KeyError, ValueError):
+        return None
 
 
 def _ion(item: dict[str, str]) -> _Ion:

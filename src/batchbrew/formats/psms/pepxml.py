@@ -24,6 +24,7 @@ class PepXml:
         self._proteins: list[str] = []
         self._residues: list[str] = []
         self._modified = ""
+        self._seconds: str | None = None
 
     def start(self, tag: str, given: dict[str, str]) -> None:
         if tag == "search_score":
@@ -59,6 +60,7 @@ class PepXml:
         if (named := _RUN_AND_SCAN.fullmatch(title)) and named[2].lstrip("0") == scan.lstrip("0"):
             run = Run(run.path, run.number, named[1])
         spectrum = title if scan in ("", "0", "-1") else scan
+        self._seconds = given.get("retention_time_sec")
         charge = int(given.get("assumed_charge") or 0)
         self._query = run, spectrum, title, charge, _number(given.get("precursor_neutral_mass"))
 
@@ -68,6 +70,7 @@ class PepXml:
                 raise KeyError("spectrum_query")
             hit, self._hit = self._hit, {}
             hit["xml:psm_id"] = f"{self._query[2]}_{hit['xml:rank']}"
+            hit["xml:seconds"] = self._seconds
             hit["xml:peptidoform"] = self._modified or "".join(self._residues)
             hit["xml:proteins"] = LIST_SEPARATOR.join(dict.fromkeys(self._proteins))
             self._matches.add(hit, *self._query, self._calculated)

@@ -64,6 +64,7 @@ def idxml(source: Source, matches: Matches) -> None:
                 scores[spectrum.getScoreType() or "score"] = str(psm.score)
                 row = _row(psm, {_TERMS.get(name, name): s for name, s in scores.items()})
                 row["xml:is_decoy"] = "true" if psm.is_decoy else None
+                row["xml:seconds"] = repr(spectrum.getRT()) if spectrum.hasRT() else None
                 charge, mz = hit.getCharge(), psm.precursor_mz if spectrum.hasMZ() else None
                 masses = neutral_mass(mz, charge), _openms_mass(hit.getSequence())
                 matches.add(row, runs[place], psm.spectrum_id, None, charge, *masses)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from batchbrew.formats.psms.precursors import CHARGE
 from batchbrew.formats.tables.batch import NUMBER_OR_TEXT, Batch, Dtypes, Header
 
 SOURCE = "__source"
@@ -19,17 +20,18 @@ class Export:
     """Derived features, and the masses `ExpMass` and `CalcMass`."""
     scores: tuple[str, ...] = ()
     """The table's own columns that are features, if they hold numbers."""
+    precursor: Mapping[str, pl.Expr] = field(default_factory=dict)
+    """The charge, the m/z and the minutes, where the columns' names do not tell them."""
 
     def within(self, columns: Collection[str]) -> "Export":
         """Without whatever needs a column that the table lacks."""
 
         def possible(computed: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
-            return {
-                n: e for n, e in computed.items() if set(e.meta.root_names()) <= {*columns, SOURCE}
-            }
+            known = {*columns, SOURCE, CHARGE.meta.output_name()}
+            return {n: e for n, e in computed.items() if set(e.meta.root_names()) <= known}
 
         scores = tuple(name for name in self.scores if name in columns)
-        return Export(possible(self.text), possible(self.numbers), scores)
+        return Export(possible(self.text), possible(self.numbers), scores, possible(self.precursor))
 
     def header(self, header: Header) -> Header:
         numeric = tuple(dict.fromkeys([*self.scores, *self.numbers]))

@@ -44,7 +44,9 @@ def describe(source: Source, table: pl.LazyFrame) -> Header:
     ]
     texts = tuple(c.name for c in preview if c.dtype == pl.String and c.name not in numeric)
     where, integers = str(source.path), integer_columns(preview)
-    return Header(where, tuple(preview.columns), tuple(numeric), integers=integers, texts=texts)
+    return Header(
+        where, tuple(preview.columns), tuple(numeric), "parquet", integers=integers, texts=texts
+    )
 
 
 def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> Iterator[Batch]:

@@ -16,12 +16,16 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.io import file_names
 from batchbrew.formats.io.paths import PathLike, as_path
 from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms import carried
 from batchbrew.formats.psms.canonical import IDENTIFIERS
+from batchbrew.formats.psms.precursors import PRECURSOR_COLUMNS
 from batchbrew.formats.results import documents, output
 from batchbrew.formats.tables import parquet
+from batchbrew.formats.tables.batch import Dtypes
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.cohorts.membership import Members
 from batchbrew.rescoring.cohorts.repeats import refuse_repeats
+from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.scoring import with_level_keys
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.runs import CONTEXT_COLUMNS
@@ -103,7 +107,20 @@ class StoredCohort:
         )
         return pl.concat([self.runs, new_runs], how="diagonal").sort("run")
 
-    def with_new(self, new: Dataset, runs: pl.DataFrame, settings: Settings) -> Dataset:
+    def with_its_columns(self, data: Input) -> Input:
+        """Old and new runs get the carried columns that either have."""
+        stored = parquet.scan(self.parts[0].path).collect_schema()
+        names = (*PRECURSOR_COLUMNS, *self.summary["columns"].get("keep", ()))
+        types = {name: stored[name] for name in names if name in stored}
+        notes = list(data.notes)
+        if ("charge" in types) != ("charge" in data.carried):
+            lacking = "new" if "charge" in types else "stored"
+            notes.append(
+                f"The {lacking} runs have no charge, so the table precursors leaves them out."
+            )
+        return replace(data, carried=carried.common_types([types, data.carried]), notes=notes)
+
+    def with_new(self, new: Dataset, data: Input, settings: Settings) -> Dataset:
         """The stored winners, and those of new runs."""
         engine, slices = new.engine, []
         for part in self.parts:
@@ -111,10 +128,12 @@ class StoredCohort:
                 rows = parquet.scan(part.path).select(pl.len()).collect().item()
             step = -(-rows // -(-rows * _BYTES_PER_WINNER // engine.budget.largest_partition))
             slices += [(part, first, step) for first in range(0, rows, step)]
-        results = engine.map("Reading the cohort", _read_winners, slices, settings=settings)
+        results = engine.map(
+            "Reading the cohort", _read_winners, slices, settings=settings, types=data.carried
+        )
         are_whole = sum(n_runs for _, n_runs in results) == self.runs.height
         stored = Dataset.of(engine, [piece for piece, _ in results], ["run_key"] * are_whole)
-        refuse_repeats(stored, new, runs, bool(self.model.runs))
+        refuse_repeats(stored, new, data.runs, bool(self.model.runs))
         return stored + new
 
 
@@ -139,13 +158,14 @@ def _copy_part(path: Path, store: Store) -> TablePart:
 
 
 def _read_winners(
-    item: tuple[Source, int, int], store: Store, settings: Settings
+    item: tuple[Source, int, int], store: Store, settings: Settings, types: Dtypes
 ) -> tuple[Piece, int]:
     part, first, rows = item
     with parquet.reading(part):
         table = parquet.scan(part.path).slice(first, rows)
         table = table.select(
-            pl.selectors.by_name(*IDENTIFIERS, "is_decoy", "score", require_all=False)
+            pl.selectors.by_name(*IDENTIFIERS, "is_decoy", "score", require_all=False),
+            pl.selectors.by_name(*types, require_all=False).name.prefix(carried.PREFIX),
         )
         winners = (
             table.with_columns(pl.col("proteins").list.join(LIST_SEPARATOR)).collect().rechunk()
@@ -155,5 +175,5 @@ def _read_winners(
         peptidoform_key=hash_text(winners["peptidoform"]),
         peptide_key=hash_text(winners["peptide"]),
     )
-    keyed = with_level_keys(winners.drop("run").lazy(), settings)
+    keyed = with_level_keys(carried.with_carried(winners.drop("run").lazy(), types), settings)
     return store.put(keyed), winners["run_key"].n_unique()

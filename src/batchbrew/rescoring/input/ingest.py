@@ -16,6 +16,7 @@ from batchbrew.engine.tasks import chunk_bytes
 from batchbrew.errors import MissingLabelsError, listing, require
 from batchbrew.formats.io.sources import Span
 from batchbrew.formats.psms.canonical import Mends, feature_column
+from batchbrew.formats.psms.carried import common_types
 from batchbrew.formats.psms.evidence import is_charge_indicator
 from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
 from batchbrew.formats.tables.other_kinds import named_on_failure
@@ -48,6 +49,8 @@ class Input:
     empty_sources: list[str]
     inputs: dict[str, dict[str, object]]
     """Each file's path and size, by its name."""
+    carried: dict[str, pl.DataType]
+    """The precursor's columns that the input gives, and the kept ones."""
     derive: Step | None = None
     """Adds the features that are computed, to whichever matches need them."""
 
@@ -87,6 +90,11 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
         spectra.refuse_crowded_scans(runs, roles, where)
     refuse_swapped(matches, runs, roles, where)
     totals = {name: int(runs[name].sum()) for name in ("n_rows", "n_spectra", "n_relabelled")}
+    carried = common_types(parsed.carried_types)
+    require(
+        "charge" in carried or all(x.derived_group != "charge" for x in parsed.layouts),
+        f"{where} gives no charge, so group_col cannot go by it. Add a column named charge.",
+    )
     with_rows = set(counts["source"])
     return Input(
         matches,
@@ -100,6 +108,7 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
         {name: n for name, n in sorted(parsed.missing.items()) if name in features},
         [name for name in names if name not in with_rows],
         {name: {"path": str(source.path), "size": source.size} for name, source in names.items()},
+        carried,
     )
 
 
@@ -185,6 +194,8 @@ def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
             f"{unlisted:,} decoy matches name no protein. Each of their peptides counts as a decoy "
             "protein, so protein q-values err on the high side."
         )
+    if 0 < (uncharged := runs["n_uncharged"].sum()) < runs["n_rows"].sum():
+        notes.append(f"{uncharged:,} rows give no charge, so the table precursors leaves them out.")
     if runs["n_merged"].sum():
         notes.append(
             f"The input has a row for each match and protein: {runs['n_rows'].sum():,} rows are "

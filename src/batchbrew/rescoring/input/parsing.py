@@ -36,6 +36,7 @@ class Parsed:
     texts: Counter[str] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
     """Cells by feature: with a number, with text, and with no finite number."""
+    carried_types: list[dict[str, pl.DataType]] = field(default_factory=list)
 
     @classmethod
     def merged(cls, parts: Sequence["Parsed"]) -> "Parsed":
@@ -67,6 +68,8 @@ def parse(
             matches, counts = canonical.matches, _count(canonical)
             parsed.numbers += canonical.numbers
             parsed.texts += canonical.texts
+            if canonical.carried_types not in parsed.carried_types:
+                parsed.carried_types.append(canonical.carried_types)
             parsed.missing += _missing_cells(matches, list(layout.features))
             if not parsed.lists and counts["n_untagged"].sum():
                 step = matches.height // _LISTS_PER_TASK + 1

@@ -4,6 +4,7 @@ import polars as pl
 
 from batchbrew.formats.psms.engines.columns import column, has, present
 from batchbrew.formats.psms.engines.features import charges, mass_errors
+from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -47,7 +48,8 @@ def recognise(header: Header) -> Export | None:
         **charges(col("Charge")),
         **mass_errors(column(header, "Calibrated Observed Mass", "Observed Mass"), calculated),
     }
-    return Export(text, numbers, present(header, *_SCORES))
+    precursor = {"retention_time": number(col("Retention")) / 60}
+    return Export(text, numbers, present(header, *_SCORES), precursor)
 
 
 def _peptidoform(header: Header) -> pl.Expr:

@@ -4,6 +4,7 @@ import polars as pl
 
 from batchbrew.formats.psms.engines.columns import column, has, present
 from batchbrew.formats.psms.engines.features import charges, ppm_errors
+from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -31,7 +32,12 @@ def recognise(header: Header) -> Export | None:
         **charges(column(header, "Charge")),
         **ppm_errors(column(header, "Mass error [ppm]")),
     }
-    return Export(text, numbers, present(header, *_SCORES, "Missed cleavages"))
+    error = number(column(header, "Mass error [ppm]")) / 1e6
+    precursor = {
+        "precursor_mz": number(column(header, "m/z")) * (1 + error),  # m/z is the peptide's own
+        "retention_time": number(column(header, "Retention time")),
+    }
+    return Export(text, numbers, present(header, *_SCORES, "Missed cleavages"), precursor)
 
 
 def _precursor(header: Header) -> pl.Expr:

@@ -4,6 +4,7 @@ import polars as pl
 
 from batchbrew.formats.psms.engines.columns import column, has, present
 from batchbrew.formats.psms.engines.features import charges, neutral_mass, ppm_errors
+from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -62,4 +63,4 @@ def _export(
         **charges(col("Charge")),
     }
     scores = ("SpecEValue", "MSGFDB_SpecEValue", "EValue", "MSGFScore", "DeNovoScore", "NTT")
-    return Export(text, numbers | shared, present(header, *scores))
+    return Export(text, numbers | shared, present(header, *scores), {"precursor_mz": number(mz)})

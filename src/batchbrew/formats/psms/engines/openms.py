@@ -9,6 +9,7 @@ import polars as pl
 
 from batchbrew.formats.psms.engines.columns import column, present
 from batchbrew.formats.psms.engines.features import charges, masses, neutral_mass
+from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -66,7 +67,8 @@ def recognise(header: Header) -> Export | None:
         **charges(charge),
         **masses(observed, calculated),
     }
-    return Export(text, numbers, tuple(c for c in header.columns if c.startswith(_PREFIX)))
+    scores = tuple(c for c in header.columns if c.startswith(_PREFIX))
+    return Export(text, numbers, scores, {"retention_time": number(col("rt")) / 60})
 
 
 def with_score_columns(table: pl.LazyFrame) -> pl.LazyFrame:

@@ -3,10 +3,13 @@
 import polars as pl
 
 from batchbrew.formats.psms.engines.features import charges, length, match_scores
+from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.formats.tables.exports import Export
 
+_UNITS_PER_MINUTE = {"msms": 1, "sage": 1, "idxml": 60}
+_WITHOUT_MZ = ("x!tandem", "percolator")
 col = pl.col
 
 
@@ -25,4 +28,18 @@ def recognise(header: Header) -> Export | None:
         {"peptidoform": bare, "proteins": accessions.list.join(LIST_SEPARATOR)},
         {"length": length(bare), **charges(charge)},
         match_scores(scores),
+        {"charge": charge, **_by_source()},
     )
+
+
+def _by_source() -> dict[str, pl.Expr]:
+    """psm_utils leaves each time in its engine's unit, and some of its m/z are masses."""
+    source = col("source").cast(pl.String).str.to_lowercase().fill_null("")
+    per_minute = source.replace_strict(_UNITS_PER_MINUTE, default=None, return_dtype=pl.Float64)
+    in_title = col("spectrum_id").cast(pl.String).str.extract(r"RTINSECONDS=([\d.]+)")
+    return {
+        "precursor_mz": pl.when(~source.is_in(_WITHOUT_MZ)).then(number(col("precursor_mz"))),
+        "retention_time": pl.coalesce(
+            number(col("retention_time")) / per_minute, number(in_title) / 60
+        ),
+    }

@@ -3,6 +3,7 @@
 import polars as pl
 
 from batchbrew.formats.psms.engines.features import charges
+from batchbrew.formats.psms.precursors import mz_of, number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -19,4 +20,5 @@ def recognise(header: Header) -> Export | None:
     numbers = {name: col(name) for name in plain}
     numbers |= {f"log({name})": col(name).abs().log1p() for name in skewed}
     numbers["sqrt(delta_rt_model)"] = col("delta_rt_model").abs().sqrt()
-    return Export({}, numbers | charges(col("charge")))
+    precursor = {"precursor_mz": mz_of(number(col("expmass"))), "retention_time": number(col("rt"))}
+    return Export({}, numbers | charges(col("charge")), precursor=precursor)

@@ -3,6 +3,7 @@
 import polars as pl
 
 from batchbrew.formats.psms.engines.features import charges, length, masses, match_scores
+from batchbrew.formats.psms.precursors import mz_of, number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
@@ -25,4 +26,9 @@ def recognise(header: Header) -> Export | None:
         "ExpMass": col("xml:observed_mass"),
     }
     scores = match_scores(name for name in header.columns if not name.startswith("xml:"))
-    return Export(text, numbers, scores)
+    precursor = {
+        "charge": number(col("xml:charge")),
+        "precursor_mz": mz_of(number(col("xml:stated_mass"))),
+        "retention_time": number(col("xml:seconds")) / 60,
+    }
+    return Export(text, numbers, scores, precursor)

@@ -1,0 +1,47 @@
+"""Columns that only travel with the matches: the precursor's, and those that the caller keeps.
+
+They have a prefix on the way, so that none is taken for a column of our own.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from batchbrew.formats.psms.precursors import PRECURSOR_COLUMNS
+
+PREFIX = "carried:"
+_NO_NUMBER = r"^[+-]?0\d|^[+-]?\d{16,}$"
+"""Leading zeros and long rows of digits mark identifiers, which a float would change."""
+
+
+def narrowest_type(text: pl.Series) -> pl.DataType:
+    """The type that holds every cell of a text file's column without loss."""
+    cells = text.filter(text != "")
+    if cells.is_empty():
+        return pl.Null()
+    if cells.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(cells).all():
+        return pl.Int64()
+    is_text = cells.cast(pl.Float64, strict=False).has_nulls()
+    return pl.String() if is_text or cells.str.contains(_NO_NUMBER).any() else pl.Float64()
+
+
+def common_types(schemas: Iterable[Mapping[str, pl.DataType]]) -> dict[str, pl.DataType]:
+    empty = [pl.DataFrame(schema=schema) for schema in schemas]
+    return dict(pl.concat([pl.DataFrame(), *empty], how="diagonal_relaxed").schema)
+
+
+def name_among_winners(name: str) -> str:
+    return name if name in PRECURSOR_COLUMNS else PREFIX + name
+
+
+def with_carried(winners: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Every partition gets each column, in one type. The time in minutes replaces the raw clock."""
+    present = winners.collect_schema()
+    columns = {}
+    for name, dtype in types.items():
+        values = pl.col(PREFIX + name) if PREFIX + name in present else pl.lit(None)
+        if present.get(PREFIX + name) == pl.String and dtype != pl.String:
+            values = values.replace("", None)
+        columns[name_among_winners(name)] = values.cast(pl.String if dtype == pl.Null else dtype)
+    spent = ["retention_time", *(PREFIX + name for name in PRECURSOR_COLUMNS)]
+    return winners.with_columns(**columns).drop(set(spent) - set(columns), strict=False)
