@@ -68,7 +68,7 @@ def usual_recipe(header: Header, roles: Mapping[str, str], is_pin: bool) -> dict
 
 def _implied_charge(header: Header, roles: Mapping[str, str]) -> pl.Expr | None:
     flags = {name: int(found[1]) for name in header.columns if (found := _ONE_HOT.fullmatch(name))}
-    ways = []
+    ways: list[pl.Expr] = []
     if flags:
         are_set = {name: number(pl.col(name)) == 1 for name in flags}
         total = pl.sum_horizontal(are_set[name].cast(pl.Int16) * z for name, z in flags.items())
