@@ -95,9 +95,8 @@ def test_a_worse_class_is_named_and_its_own_qvalues_mend_it(tmp_path):
     assert any("2×[16]" in n and "group_col modifications" in n for n in result.summary["notes"])
     peptides = accepted.filter(TARGET)["peptide"]
     missed = [sum(a in "KR" and b != "P" for a, b in pairwise(p)) for p in peptides]
-    assert {int(r["class"]): r["accepted_psms"] for r in errors["missed_cleavages"]} == {
-        int(r["class"]): missed.count(int(r["class"])) for r in errors["missed_cleavages"]
-    }
+    counts = [row["accepted_psms"] for row in errors["missed_cleavages"]]
+    assert counts == np.bincount(np.minimum(missed, 3)).tolist()
 
     done = cli(
         "evaluate", path, "--score", "score", "--group-col", "charge", "--out", tmp_path / "o"

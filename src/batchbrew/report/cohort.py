@@ -12,7 +12,7 @@ _RUN_HEADINGS = {
     "number": "no.",
     "n_matches": "matches",
     "accepted_psms": "PSMs",
-    "run_accepted_psms": "PSMs by run q-value",
+    "run_accepted_psms": "PSMs by own FDR",
     "accepted_peptides": "peptides",
     "accepted_proteins": "protein groups",
     "accepted_share": "share accepted",

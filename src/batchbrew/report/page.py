@@ -27,7 +27,9 @@ th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e3e7
 th { vertical-align: bottom; line-height: 1.2 }
 th:first-child, td:first-child { text-align: left }
 td:first-child { overflow-wrap: anywhere; min-width: 7rem }
+.scroll { margin: .3rem 0 .8rem }
 .wide { width: 100% }
+.wide th + th { width: 1px }
 .wide table { font-size: 14px }
 .wide th, .wide td { padding-inline: .45rem }
 th { cursor: pointer; position: sticky; top: 0; background: white }

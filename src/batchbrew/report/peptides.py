@@ -85,7 +85,7 @@ def _discoveries(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> str:
             before = gain["before"][level]
             if is_whole:
                 lines["before"] = before
-            else:
+            elif level == "psms":  # peptides saturate, so a sample overstates their gain
                 lines["before (estimated)"] = _scaled(before, gain["after"][level], counts)
         if level in charts.get("accepted_in_groups", ()):
             lines["within groups"] = charts["accepted_in_groups"][level]
@@ -100,14 +100,13 @@ def _discoveries(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> str:
         text += f" Before rescoring, matches are ranked by {gain['start']}."
     if gain and not is_whole:
         text += (
-            " That line is the final count, divided by the model's gain on a sample of "
-            f"{gain['n_matches']:,} matches. What protein context adds is not in that gain."
+            " That line is the final count of PSMs, divided by the gain on a sample of "
+            f"{gain['n_matches']:,} matches. For the other levels, run evaluate on that score."
         )
     return section("Discoveries", text, *figures)
 
 
 def _scaled(before: list[int], after: list[int], whole: list[int]) -> list[float | None]:
-    """Peptides do not grow in step with matches, so only a sample's ratio carries over."""
     counts = zip(before, after, whole, strict=True)
     return [total * old / new if new else None for old, new, total in counts]
 

@@ -53,7 +53,8 @@ class ClassCounts:
 def _missed_cleavages(peptide: pl.Expr) -> pl.Expr:
     """By trypsin's rule: after K or R, but not before P."""
     sites = peptide.str.head(-1).str.count_matches("[KR]") - peptide.str.count_matches("[KR]P")
-    return pl.when(peptide.str.contains("^[A-Z]+$")).then(sites)
+    name = pl.when(sites < 3).then(sites.cast(pl.String)).otherwise(pl.lit("3 or more"))
+    return pl.when(peptide.str.contains("^[A-Z]+$")).then(name)
 
 
 def class_errors(counts: ClassCounts, settings: Settings) -> dict[str, list[dict[str, Any]]]:
@@ -81,7 +82,7 @@ def class_errors(counts: ClassCounts, settings: Settings) -> dict[str, list[dict
         .agg(col("accepted_psms", "accepted_decoys").sum(), col("is_worse").all())
         .sort(
             col("class").is_null(),
-            col("class").cast(pl.Int64, strict=False),
+            pl.when(col("kind") != "modifications").then(col("class").str.zfill(3)),
             -col("accepted_psms"),
             "class",
         )
@@ -121,7 +122,7 @@ def class_notes(errors: dict[str, list[dict[str, Any]]], fdr: float) -> list[str
             (row for row in rows if row["is_worse"]), key=lambda r: -r["accepted_decoys"]
         )
         named = [
-            f"{row['class']} ({row['estimated_error']:.1%} of {row['accepted_psms']:,})"
+            f"'{row['class']}' ({row['estimated_error']:.1%} of {row['accepted_psms']:,})"
             for row in worse[:_MOST_NAMED]
         ]
         if named:
