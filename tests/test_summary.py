@@ -8,7 +8,7 @@ import pytest
 from helpers import cli, in_order
 
 import batchbrew as bb
-from batchbrew.formats.psms.peptides import modification_class
+from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.report.peptides import _scaled
 
 TARGET = ~pl.col("is_decoy")
@@ -83,24 +83,28 @@ def test_completeness_is_that_of_the_tables_by_run(files):
         }
 
 
-def test_a_worse_class_is_named_and_its_own_qvalues_mend_it(tmp_path):
+@pytest.mark.parametrize("kind", ["charge", "modifications"])
+def test_a_worse_class_is_named_and_its_own_qvalues_mend_it(tmp_path, kind):
     search([0.9, 0.9, 0.03]).write_parquet(path := tmp_path / "search.parquet")
     result = bb.evaluate(path, n_partitions=3)
     accepted = result.psms.filter(pl.col("qvalue") <= 0.01).collect()
     twice = accepted.filter(pl.col("peptidoform").str.starts_with("M[16]M[16]"))["is_decoy"]
     errors = result.summary["error_by_class"]
     (worse,) = (row for row in errors["modifications"] if row["is_worse"])
-    assert worse["class"] == "2×[16]"
+    assert worse["class"] == "2 x 16"
     assert worse["estimated_error"] == pytest.approx(twice.sum() / (~twice).sum())
-    assert any("2×[16]" in n and "group_col modifications" in n for n in result.summary["notes"])
+    assert any("2 x 16" in n and "group_col modifications" in n for n in result.summary["notes"])
+    assert [(row["class"], row["is_worse"]) for row in errors["charge"]] == [
+        ("2", False),
+        ("3", False),
+        ("4", True),
+    ]
     peptides = accepted.filter(TARGET)["peptide"]
     missed = [sum(a in "KR" and b != "P" for a, b in pairwise(p)) for p in peptides]
     counts = [row["accepted_psms"] for row in errors["missed_cleavages"]]
     assert counts == np.bincount(np.minimum(missed, 3)).tolist()
 
-    done = cli(
-        "evaluate", path, "--score", "score", "--group-col", "charge", "--out", tmp_path / "o"
-    )
+    done = cli("evaluate", path, "--score", "score", "--group-col", kind, "--out", tmp_path / "o")
     psms = pl.read_parquet(tmp_path / "o/psms")
     count = psms.filter(TARGET, pl.col("group_qvalue") <= 0.01).height
     assert count != len(peptides)
@@ -118,16 +122,22 @@ def test_classes_that_are_alike_get_no_note_even_if_decoys_recur(repeats):
 
 def test_modification_classes_count_marks_wherever_they_are():
     classes = {
-        "PEPTIDEK": "unmodified",
-        "PEPTIDEK/2": "unmodified",
-        "key_12": "unmodified",
-        "M[15.99]PEM[15.99]K": "2×[15.99]",
-        "n[42]PES[80]K": "[42] + [80]",
-        "_S(ph)PEM(ox)K_": "(ox) + (ph)",
-        "+229.163PEPK+229.163": "2×+229.163",
-        "PEM*S#T#K": "2×# + *",
+        "PEPTIDEK": "none",
+        "PEPTIDEK/2": "none",
+        "M[15.99]PEM[15.99]K": "2 x 15.99",
+        "n[42]PES[80]K": "42, 80",
+        "_S(ph)PEM(ox)K_": "ox, ph",
+        "+229.163PEPK+229.163": "2 x +229.163",
+        "PEM*S#T#K": "2 x #, *",
     }
-    assert modification_class(pl.Series(list(classes))).to_list() == list(classes.values())
+    assert modification_classes(pl.Series(list(classes))).to_list() == list(classes.values())
+
+
+def test_mere_keys_have_no_classes_and_an_empty_result_has_none():
+    table = search([0.5], size=1000).drop("charge")
+    keyed = table.with_columns(peptidoform=pl.format("key_{}", "spectrum_id"))
+    assert bb.evaluate(keyed).summary["error_by_class"] == {}
+    assert bb.evaluate(table.head(50)).summary["error_by_class"] == {}
 
 
 def test_a_samples_gain_is_drawn_on_the_scale_of_the_result():

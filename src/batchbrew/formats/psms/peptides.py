@@ -3,7 +3,6 @@
 A regex costs 50 ns a row, so rows are screened as bytes and only the odd ones meet one.
 """
 
-from collections import Counter
 from string import ascii_uppercase
 
 import numpy as np
@@ -50,9 +49,6 @@ _REWRITES = (
     (r"^n([A-Z]+)$", "${1}"),
 )
 _PEPTIDE_AMONG_PROTEINS = rf"(?:^|\t)(?:[A-Z_-]\.\S+\.[A-Z_-]|(?:[A-Z](?:{_GROUP})?){{5,}})\t"
-_ONE_MODIFICATION = rf"{_GROUP}|[+-]?[0-9]+\.[0-9]+|[+-][0-9]+|[*#@$&!%~^]|[a-z]+"
-_NO_MODIFICATION = rf"^n([^a-z])|c({_GROUP})$|/-?[0-9]+$|(_)\.[0-9]$"
-"""Marks of the termini, and the charge."""
 _PLAINLY_A_KEY = r"^[^A-Z]*$|^[A-Za-z0-9]+[0-9_][A-Za-z0-9_]+$"
 
 
@@ -109,27 +105,6 @@ def without_modifications(peptidoforms: pl.Series) -> tuple[np.ndarray, pl.Serie
 
 def bare_sequences(peptidoforms: pl.Series) -> pl.Series:
     return peptidoforms.clone().scatter(*without_modifications(peptidoforms))
-
-
-def modification_class(peptidoforms: pl.Series) -> pl.Series:
-    """Which modifications each has and how often, wherever they are: `2×[15.99] + [79.97]`.
-
-    A key that is no peptide counts as unmodified. None may be empty.
-    """
-    classes = pl.repeat("unmodified", len(peptidoforms), eager=True).alias("modifications")
-    if peptidoforms.is_empty() or not len(rows := without_modifications(peptidoforms)[0]):
-        return classes
-    written = peptidoforms.gather(rows).str.replace_all(_NO_MODIFICATION, "${1}${2}${3}")
-    marks = written.str.extract_all(_ONE_MODIFICATION).list.sort().list.join(_MARK)
-    names = {text: _class_name(text) for text in marks.unique()}
-    return classes.scatter(rows, marks.replace_strict(names))
-
-
-def _class_name(marks: str) -> str:
-    counts = Counter(filter(None, marks.split(_MARK)))
-    return (
-        " + ".join(f"{n}×{mark}" if n > 1 else mark for mark, n in counts.items()) or "unmodified"
-    )
 
 
 def are_displaced(peptides: pl.Series, proteins: pl.Series) -> pl.Series:

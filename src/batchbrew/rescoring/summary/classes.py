@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from batchbrew.errors import as_percent
-from batchbrew.formats.psms.peptides import modification_class
+from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.rescoring.settings import Settings
 
 _GROUPABLE = ("modifications", "charge")
@@ -35,12 +35,13 @@ class ClassCounts:
             .agg(col("peptidoform", "peptide", "peptide_key").first(), n=pl.len())
             .collect(engine="in-memory")
         )
+        is_sequence = col("peptide").str.contains("^[A-Z]+$")  # and not a mere key
         classed = forms.lazy().select(
             "charge",
             "n",
             decoy=pl.when("is_decoy").then("peptide_key"),
-            modifications=modification_class(forms["peptidoform"]),
-            missed_cleavages=_missed_cleavages(col("peptide")),
+            modifications=pl.when(is_sequence).then(modification_classes(forms["peptidoform"])),
+            missed_cleavages=pl.when(is_sequence).then(_missed_cleavages(col("peptide"))),
         )
         counted = classed.group_by(*_KINDS, "decoy").agg(col("n").cast(pl.Int64).sum())
         return cls(counted.collect(engine="in-memory"))
@@ -53,8 +54,7 @@ class ClassCounts:
 def _missed_cleavages(peptide: pl.Expr) -> pl.Expr:
     """By trypsin's rule: after K or R, but not before P."""
     sites = peptide.str.head(-1).str.count_matches("[KR]") - peptide.str.count_matches("[KR]P")
-    name = pl.when(sites < 3).then(sites.cast(pl.String)).otherwise(pl.lit("3 or more"))
-    return pl.when(peptide.str.contains("^[A-Z]+$")).then(name)
+    return pl.when(sites < 3).then(sites.cast(pl.String)).otherwise(pl.lit("3 or more"))
 
 
 def class_errors(counts: ClassCounts, settings: Settings) -> dict[str, list[dict[str, Any]]]:
