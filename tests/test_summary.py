@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 import pytest
+from batchbrew.formats.psms.modification_classes import modification_classes
 from helpers import cli, in_order
 
 import batchbrew as bb
-from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.report.peptides import _scaled
 
 TARGET = ~pl.col("is_decoy")

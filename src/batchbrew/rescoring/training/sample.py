@@ -9,6 +9,7 @@ import polars as pl
 
 from batchbrew.engine.store import Step
 from batchbrew.errors import listing, require
+from batchbrew.formats.psms import carried
 from batchbrew.formats.psms.canonical import is_feature, split_features
 from batchbrew.rescoring.features.counters import counters
 from batchbrew.rescoring.features.preparation import Preparation
@@ -22,7 +23,10 @@ from batchbrew.stats.hashing import seeded, uniform
 from batchbrew.stats.linear import weighted_sum
 from batchbrew.stats.segments import all_distinct
 
-_NOT_FOR_TRAINING = ("spectrum_id", "peptidoform", "peptide", "flanked", "group", "row")
+_NOT_FOR_TRAINING = (
+    *("spectrum_id", "peptidoform", "peptide", "flanked", "group", "row"),
+    f"^{carried.PREFIX}.*$",
+)
 _STEADY_POSITIVES = 9_000
 _REPEATED_CELLS = 20_000_000
 _MOST_TRAINED_FOLDS = 36
