@@ -196,7 +196,7 @@ SMALL = Cohort(n_runs=2, n_spectra=600, n_features=4, n_peptides=400)
 
 
 @pytest.mark.parametrize(
-    ("by", "groups"), [("charge", {"2", "3", "4"}), ("modifications", {"unmodified", "[15.9949]"})]
+    ("by", "groups"), [("charge", {"2", "3", "4"}), ("modifications", {"none", "15.9949"})]
 )
 def test_groups_need_no_column(tmp_path, by, groups):
     psms = psms_of(one_hot_pins(SMALL, tmp_path), "feature_0", group_col=by)

@@ -15,6 +15,7 @@ import polars as pl
 from batchbrew.formats.psms import carried, labels, peptides
 from batchbrew.formats.psms.engines.features import isotope_offset, mass_errors
 from batchbrew.formats.psms.layout import PsmColumns, PsmLayout
+from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.formats.psms.precursors import precursors
 from batchbrew.formats.psms.proteins import DECOY_TAG, protein_lists
 from batchbrew.formats.tables.batch import ROW, Batch
@@ -127,7 +128,7 @@ def canonical_psms(batch: Batch, layout: PsmLayout, asked: PsmColumns, mends: Me
     if "group" in roles:
         columns["group"] = frame[roles["group"]].cast(pl.String).fill_null("")
     elif layout.derived_group == "modifications":
-        columns["group"] = peptides.modification_class(pl.Series(columns["peptidoform"]))
+        columns["group"] = modification_classes(pl.Series(columns["peptidoform"]))
     elif layout.derived_group == "charge":
         charges = further.get("charge", pl.Series(dtype=pl.String).clear(frame.height))
         columns["group"] = charges.cast(pl.String).fill_null("")

@@ -18,6 +18,8 @@ _SQUARE = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
 _GROUP = rf"(?:{_SQUARE}|\((?:[^()]|\([^)]*\))*\)|\{{[^}}]*\}}|<(?:{_SQUARE}|[^>])*>)"
 _MASS = r"[+-][0-9]*\.[0-9]+"
 MODIFICATION = rf"^n{_GROUP}|c{_GROUP}$|{_GROUP}|[^A-Za-z]"
+MODIFICATION_MARK = rf"{_GROUP}|{_MASS}|\+[0-9]+|[0-9]+\.[0-9]+|[*#@$&!%~^]|ox|[abd-mo-z]"
+"""One modification, without the letters n and c that only name an end."""
 _USUAL_MODIFICATION = (
     rf"^(?:n{_SQUARE}|{_SQUARE}-)|[c-]{_SQUARE}$|{_SQUARE}|{_MASS}"
     r"|\([A-Za-z]*[a-z0-9][^()\[]*\)"  # capitals alone may be a ProForma range of residues
