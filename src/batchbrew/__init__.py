@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from batchbrew.conformal.api import calibrate as calibrate
     from batchbrew.errors import InputError as InputError
     from batchbrew.errors import JobError as JobError
+    from batchbrew.exporting.api import export as export
     from batchbrew.report import render_report as render_report
     from batchbrew.rescoring.api import evaluate as evaluate
     from batchbrew.rescoring.api import rescore as rescore
@@ -35,6 +36,7 @@ _HOMES = {
     "split": "retrieval.split",
     "train": "retrieval.train",
     "render_report": "report",
+    "export": "exporting.api",
     "InputError": "errors",
     "JobError": "errors",
     "Model": "rescoring.training.model",

@@ -6,6 +6,7 @@ from batchbrew import __version__
 from batchbrew.cli.calibrate import calibrate
 from batchbrew.cli.demo import demo
 from batchbrew.cli.evaluate import evaluate
+from batchbrew.cli.export import export
 from batchbrew.cli.predict import predict
 from batchbrew.cli.rescore import rescore
 from batchbrew.cli.retrieve import retrieve
@@ -14,7 +15,7 @@ from batchbrew.cli.train import train
 
 
 @click.group(
-    commands=[demo, rescore, evaluate, calibrate, predict, train, retrieve, split],
+    commands=[demo, rescore, evaluate, export, calibrate, predict, train, retrieve, split],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="batchbrew")
