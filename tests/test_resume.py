@@ -80,6 +80,19 @@ def test_a_killed_prediction_goes_on_too(tmp_path):
     )
 
 
+@pytest.mark.parametrize("gene", ["OLD", "NEW"])
+def test_work_is_reused_only_with_the_same_fasta(gene, pins, tmp_path):
+    text = "".join(f">sp|P{n}|SIM_HUMAN x GN=OLD{n}\nMK\n" for n in range(400))
+    (fasta := tmp_path / "db.fa").write_text(text)
+    arguments = ["evaluate", pins[0], "--score", "feature_0", "--fasta", fasta]
+    arguments += ["--out", tmp_path / "out", *SMALL, tmp_path / "work"]
+    kill_after(25, *arguments)
+    if gene != "OLD":
+        fasta.write_text(text.replace("OLD", gene))
+    assert ("reused" in cli(*arguments).stderr) == (gene == "OLD")
+    assert pl.read_parquet(tmp_path / "out/genes")["gene"].str.contains(gene).all()
+
+
 @pytest.mark.parametrize("change", ["input", "option"])
 def test_stale_work_is_never_reused(change, pins, tmp_path):
     (pin := tmp_path / "run.pin").write_text(pins[0].read_text())
