@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 import pytest
-from batchbrew.formats.psms.modification_classes import modification_classes
 from helpers import cli, in_order
 
 import batchbrew as bb
+from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.report.peptides import _scaled
 
 TARGET = ~pl.col("is_decoy")
@@ -142,3 +142,8 @@ def test_mere_keys_have_no_classes_and_an_empty_result_has_none():
 
 def test_a_samples_gain_is_drawn_on_the_scale_of_the_result():
     assert _scaled([0, 50, 90], [0, 100, 120], [10, 1000, 2000]) == [None, 500, 1500]
+
+
+def test_the_headline_names_the_levels_that_have_no_groups(files):
+    summary = bb.evaluate(files, score_col="feature_0", group_col="modifications").summary
+    assert "(group_qvalue; proteins by qvalue)" in bb.render_report(summary).decode()

@@ -35,8 +35,13 @@ def headline_counts(summary: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def fdr_words(summary: Mapping[str, Any]) -> str:
-    within = " within each group (group_qvalue)" if summary.get("within_groups") else ""
-    return f"{as_percent(summary['fdr'])} FDR{within}"
+    words = f"{as_percent(summary['fdr'])} FDR"
+    if not summary.get("within_groups"):
+        return words
+    grouped = summary["charts"]["accepted_in_groups"]
+    others = [level for level in summary["discoveries"] if level not in grouped]
+    exceptions = f"; {in_words(others)} by qvalue" if others else ""
+    return f"{words} within each group (group_qvalue{exceptions})"
 
 
 def context_line(summary: Mapping[str, Any]) -> str:
