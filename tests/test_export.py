@@ -120,6 +120,7 @@ def test_psm_utils_reads_all_matches(result, tmp_path, own_unimod):
         row = truth.row(int(psm.spectrum_id), named=True)
         assert psm.peptidoform.theoretical_mass == pytest.approx(row["true"], abs=1e-4)
         assert (psm.get_precursor_charge(), psm.is_decoy) == (row["charge"], row["is_decoy"])
+        assert psm.retention_time == pytest.approx(row["rt_minutes"] * 60)
         assert psm.protein_list == row["proteins"].split(";")
 
 

@@ -1,4 +1,4 @@
-"""The TSV of psm_utils, which that library converts to mzIdentML, pepXML and others."""
+"""The TSV of psm_utils, which that library converts to mzIdentML and other formats."""
 
 from typing import IO
 
@@ -21,7 +21,7 @@ def _write(content: Content, stream: IO[bytes]) -> None:
         qvalue="qvalue",
         pep="pep",
         precursor_mz="precursor_mz",
-        retention_time="retention_time",
+        retention_time=col("retention_time") * 60,  # its mzIdentML writer assumes seconds
         protein_list="[" + col("proteins").list.eval(quoted).list.join(", ") + "]",
         source=pl.lit("batchbrew"),
         **{f"meta:{name}": name for name in ("peptide_qvalue", "protein_qvalue", "razor_group")},
