@@ -1,4 +1,4 @@
-"""The TSV of psm_utils, which that library converts to mzIdentML and other formats."""
+"""The TSV of psm_utils, which that library converts to other formats."""
 
 from typing import IO
 
