@@ -67,7 +67,7 @@ def sbatch(tmp_path):
 def test_image_has_the_projects_ray_bounds_a_token_and_no_root():
     needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     (bounds,) = (need.removeprefix("ray") for need in needs if re.match(r"ray\b", need))
-    assert f'"ray[default]{bounds}"' in DOCKERFILE
+    assert f'"ray[default]{bounds.partition(";")[0]}"' in DOCKERFILE
     assert "RAY_AUTH_MODE=token" in DOCKERFILE
     assert "RAY_USAGE_STATS_ENABLED=0" in DOCKERFILE
     assert re.findall(r"^USER (.*)", DOCKERFILE, re.MULTILINE) == ["1000"]

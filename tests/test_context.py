@@ -128,7 +128,10 @@ def test_protein_context_moves_the_rollups_alone(result, pins):
     assert used(without) == KINDS - {"protein"}
     own, others = (in_order(r.psms.drop("peptide_qvalue")) for r in (result, without))
     assert own.equals(others)
-    assert_same_tables(result, without, ["proteins"])
+    # Which peptides are accepted is all that the groups have of the new ranking.
+    assert in_order(result.proteins.drop("n_peptides")).equals(
+        in_order(without.proteins.drop("n_peptides"))
+    )
     assert result.summary["discoveries"]["peptides"] > without.summary["discoveries"]["peptides"]
     best = own.join(in_order(result.peptides), "peptide", suffix="_own").group_by("peptide")
     best = best.agg(col("qvalue", "qvalue_own").min())

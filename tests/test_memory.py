@@ -84,7 +84,7 @@ def test_runs_too_small_for_a_model_are_not_trained(matches, monkeypatch):
     prepared, prepare = [], Trainer.prepare
     monkeypatch.setattr(Trainer, "prepare", lambda *given: prepared.append(1) or prepare(*given))
     tiny = matches.with_columns(run=pl.format("{}-{}", "run", pl.col("spectrum_id").hash() % 20))
-    result = bb.rescore(tiny, **FRAME_COLUMNS, per_run=True, max_iter=1)
+    result = bb.rescore(tiny, **FRAME_COLUMNS, per_run=True, max_iter=1, context=False)
     assert result.runs.height == 80
     assert not result.model.runs
     assert len(prepared) == 1
