@@ -15,15 +15,14 @@ CHARGES = {"charge1", "charge2", "charge3", "charge4"}
 SHARED = CHARGES | {"length", "mass", "ppm", "log_abs_ppm"}
 MSGF = {"MSGFScore", "DeNovoScore", "score_ratio", "isotope_error"}
 FEATURES = {
-    "Comet": {"-log10(e-value)", "xcorr", "delta_cn", "ions_matched", "ion_fraction", "rank"}
+    "Comet": {"e-value", "xcorr", "delta_cn", "ions_matched", "ion_fraction", "rank"}
     | {"isotope_error"},
-    "MS-GF+ TSV": MSGF | {"-log10(SpecEValue)"},
-    "MS-GF+ synopsis": MSGF | {"-log10(MSGFDB_SpecEValue)", "NTT", "rank"},
+    "MS-GF+ TSV": MSGF | {"SpecEValue"},
+    "MS-GF+ synopsis": MSGF | {"MSGFDB_SpecEValue", "NTT", "rank"},
     "MaxQuant": {"Score", "Delta score"},
-    "FragPipe": {"-log10(Expectation)", "Hyperscore", "Nextscore", "isotope_error"},
-    "Crux": {"xcorr score", "-log10(exact p-value)", "isotope_error"},
-    "OpenMS": {"-log10(meta:expect)", "meta:RawScore", "meta:MeanErrorAll", "rank"}
-    | {"isotope_error"},
+    "FragPipe": {"Expectation", "Hyperscore", "Nextscore", "isotope_error"},
+    "Crux": {"xcorr score", "exact p-value", "isotope_error"},
+    "OpenMS": {"meta:expect", "meta:RawScore", "meta:MeanErrorAll", "rank"} | {"isotope_error"},
 }
 col = pl.col
 

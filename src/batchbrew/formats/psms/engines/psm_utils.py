@@ -8,7 +8,7 @@ from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.formats.tables.exports import Export
 
-_UNITS_PER_MINUTE = {"msms": 1, "sage": 1, "idxml": 60}
+_UNITS_PER_MINUTE = {"msms": 1, "sage": 1, "idxml": 60, "batchbrew": 60}
 _WITHOUT_MZ = ("x!tandem", "percolator")
 col = pl.col
 
