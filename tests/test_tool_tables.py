@@ -20,7 +20,7 @@ FEATURES = {
     "MS-GF+ TSV": MSGF | {"SpecEValue"},
     "MS-GF+ synopsis": MSGF | {"MSGFDB_SpecEValue", "NTT", "rank"},
     "MaxQuant": {"Score", "Delta score"},
-    "FragPipe": {"Expectation", "Hyperscore", "Nextscore", "isotope_error"},
+    "FragPipe": {"-log10(Expectation)", "Hyperscore", "Nextscore", "isotope_error"},
     "Crux": {"xcorr score", "exact p-value", "isotope_error"},
     "OpenMS": {"meta:expect", "meta:RawScore", "meta:MeanErrorAll", "rank"} | {"isotope_error"},
 }
