@@ -252,3 +252,11 @@ def test_at_most_one_percent_of_accepted_precursors_are_wrong():
         wrong = accepted.join(matches.filter("is_correct"), on=key, how="anti")
         errors.append(wrong.height / accepted.height)
     assert_at_most(errors, 0.01)
+
+
+def test_a_time_of_unknown_unit_is_kept_under_another_name(tmp_path):
+    given = pin(tmp_path / "a.pin", {"retention_time": [600.5, 900.5], "charge": [2, 3]})
+    psms = psms_of(given, keep=["retention_time", "charge"])
+    assert psms["input_retention_time"].to_list() == [600.5, 900.5]
+    assert psms["input_charge"].to_list() == [2, 3]
+    assert_precursors(psms, {"charge": [2, 3]})

@@ -14,6 +14,7 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.io.fingerprints import packed_twins
 from batchbrew.formats.io.paths import PathLike, as_path, resolved
 from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms.carried import kept_name
 from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.psms.text_results import is_search_result
@@ -230,7 +231,7 @@ def _named(*columns: str | None) -> Mapping[str, str]:
 def _kept(names: Sequence[str]) -> tuple[str, ...]:
     require(not isinstance(names, str), "keep must be a list of names.")
     kept = tuple(dict.fromkeys(map(str, names)))
-    taken = [name for name in kept if name in PSM_COLUMNS]
+    taken = [name for name in kept if kept_name(name) in PSM_COLUMNS]
     require(
         not taken,
         f"keep names {listing(taken)}, which psms has a column of its own for. Leave that out, or "

@@ -30,6 +30,11 @@ def common_types(schemas: Iterable[Mapping[str, pl.DataType]]) -> dict[str, pl.D
     return dict(pl.concat([pl.DataFrame(), *empty], how="diagonal_relaxed").schema)
 
 
+def kept_name(column: str) -> str:
+    """The input's own time may be in any unit, so it must not pass for ours."""
+    return f"input_{column}" if column in PRECURSOR_COLUMNS else column
+
+
 def name_among_winners(name: str) -> str:
     return name if name in PRECURSOR_COLUMNS else PREFIX + name
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from batchbrew.errors import require
 from batchbrew.formats.psms import engines, pin
+from batchbrew.formats.psms.carried import kept_name
 from batchbrew.formats.psms.evidence import is_charge_indicator, is_evidence, is_verdict
 from batchbrew.formats.psms.precursors import Recipe, columns_read, usual_recipe
 from batchbrew.formats.tables.batch import NUMBER_OR_TEXT, Dtypes, Header, plain_name
@@ -152,7 +153,7 @@ class PsmColumns:
             is_frame,
             export,
             {} if self.keeps_flanks and not derived_group else precursor,
-            {name: given.need("Leave it out of keep.", name) for name in self.keep},
+            {kept_name(name): given.need("Leave it out of keep.", name) for name in self.keep},
             is_typed,
             derived_group,
         )
