@@ -34,7 +34,7 @@ class RayExecutor:
     def __init__(self, most: int | None, sources: Sequence[Source], shared: Path | None) -> None:
         """At `most` so many tasks run at a time. `shared` is the work folder, on a cluster."""
         self._most, self._is_head_lost = most, False
-        self._lost_nodes = 0
+        self._lost_nodes = _n_lost_nodes()  # those before this job ran none of its tasks
         # A ray:// client may have no route to this address, and reports a lost head itself.
         self._head = not client.ray.is_connected() and ray.get_runtime_context().gcs_address
         self._probe = shared and shared / f"probe-{os.urandom(8).hex()}"
@@ -147,8 +147,7 @@ class RayExecutor:
         """Some of `calls`, or none if a node has been lost. Of many, it waits for several."""
         while not (done := ray.wait(calls, num_returns=len(calls) // 20 + 1, timeout=1)[0]):
             self._require_head()
-            lost = sum(not n["Alive"] and n.get("DeathReason") not in _RETIRED for n in ray.nodes())
-            if lost > self._lost_nodes:
+            if (lost := _n_lost_nodes()) > self._lost_nodes:
                 self._lost_nodes = lost
                 break
         return done
@@ -165,6 +164,10 @@ class RayExecutor:
             raise JobError(
                 "The Ray head does not answer. Once the cluster is back, run the job again."
             )
+
+
+def _n_lost_nodes() -> int:
+    return sum(not n["Alive"] and n.get("DeathReason") not in _RETIRED for n in ray.nodes())
 
 
 def _nodes_with_cores() -> list[dict[str, float]]:
