@@ -25,6 +25,7 @@ logger = logging.getLogger("batchbrew")
 
 _RETRIES = 3
 _HEAD_SECONDS = 30  # after 60, Ray ends this process without a word
+_GRACE_SECONDS = 3
 _RETIRED = (1, 4)  # Ray's NodeDeathInfo: shut down in good order, or drained for being idle
 _UNFIT = "unfit node"  # a node without batchbrew cannot raise a JobError
 _FEWEST_PLANNED = 64  # a cluster may grow, but a job's partitions are fixed at its start
@@ -125,8 +126,10 @@ class RayExecutor:
             ) from error
         finally:
             if ray.is_initialized() and not self._is_head_lost:
-                for call, (_, actor) in running.items():
-                    ray.kill(actor) if actor else ray.cancel(call, force=True)
+                for _, actor in running.values():
+                    if actor:
+                        ray.kill(actor)
+                _cancel([call for call, (_, actor) in running.items() if not actor])
 
     def _calls(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
@@ -134,8 +137,7 @@ class RayExecutor:
         """Submits each item when it is asked for. Gives the call, and its actor if it has one."""
         shared, pool = ray.put(cloudpickle.dumps(task)), []
         if on_actors:
-            cores = sum(int(node["CPU"]) for node in _nodes_with_cores()) or 1
-            pool = [self._actor.remote() for _ in items[: min(cores, self.workers)]]
+            pool = [self._actor.remote() for _ in items[: min(_n_cores(), self.workers)]]
         for place, item in enumerate(items):
             actor = pool[place % len(pool)] if pool else None
             yield (
@@ -164,6 +166,27 @@ class RayExecutor:
             raise JobError(
                 "The Ray head does not answer. Once the cluster is back, run the job again."
             )
+
+
+def _cancel(calls: list[Any]) -> None:
+    """Ray ends this process if a task is cancelled in the instant that it returns.
+
+    Tasks that began together return together, so the queue goes first and they get a moment.
+    """
+    if left := _unfinished(calls, 0):
+        n_begun = _n_cores()
+        for call in reversed(left[n_begun:]):
+            ray.cancel(call, force=True)
+        for call in _unfinished(left[:n_begun], _GRACE_SECONDS):
+            ray.cancel(call, force=True)
+
+
+def _unfinished(calls: list[Any], seconds: float) -> list[Any]:
+    return ray.wait(calls, num_returns=len(calls), timeout=seconds)[1] if calls else []
+
+
+def _n_cores() -> int:
+    return sum(int(node["CPU"]) for node in _nodes_with_cores()) or 1
 
 
 def _n_lost_nodes() -> int:
