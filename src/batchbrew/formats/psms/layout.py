@@ -66,11 +66,17 @@ class PsmLayout:
     """Whether the table stores types, as a text file does not."""
     derived_group: str | None = None
     """What the groups go by, if no column gives them."""
+    precursor_sources: tuple[str, ...] = ()
+    """The columns that `precursor` reads."""
+
+    def as_record(self) -> "PsmLayout":
+        """Without its expressions, which the work folder cannot hold."""
+        return replace(self, export=None, precursor={})
 
     @property
     def dtypes(self) -> Dtypes:
         dtypes = dict(self.for_matches)
-        for column in columns_read(self.precursor):
+        for column in self.precursor_sources:
             dtypes.setdefault(column, NUMBER_OR_TEXT)
         as_given = NUMBER_OR_TEXT if self.is_typed else pl.String()
         return dtypes | dict.fromkeys(self.kept.values(), as_given)
@@ -96,7 +102,7 @@ class PsmLayout:
 
     def unused_beside(self, features: Collection[str]) -> list[str]:
         used = {*self.roles.values(), *map(self.features.get, features)}
-        used |= {*columns_read(self.precursor), *self.kept.values()}
+        used |= {*self.precursor_sources, *self.kept.values()}
         return [column for column in self.columns if column not in used]
 
 
@@ -143,6 +149,8 @@ class PsmColumns:
                 roles.get("is_decoy") not in features.values(), "The label cannot be a feature."
             )
         require_few_features(header.where, len(set(features.values()) - set(header.texts)))
+        if self.keeps_flanks and not derived_group:
+            precursor = {}
         return PsmLayout(
             header.where,
             roles,
@@ -152,10 +160,11 @@ class PsmColumns:
             is_pin,
             is_frame,
             export,
-            {} if self.keeps_flanks and not derived_group else precursor,
+            precursor,
             {kept_name(name): given.need("Leave it out of keep.", name) for name in self.keep},
             is_typed,
             derived_group,
+            tuple(columns_read(precursor)),
         )
 
     def _derived_group(self, header: Header) -> str | None:

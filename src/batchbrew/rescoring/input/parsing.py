@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -89,7 +89,7 @@ def parse(
         frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
         parsed.chunks.append(store.put(frame))
         parsed.run_rows.append(run_rows)
-    parsed.layouts = [replace(layout, export=None) for layout in layouts]
+    parsed.layouts = [layout.as_record() for layout in layouts]
     return parsed
 
 
