@@ -16,10 +16,10 @@ from helpers import assert_same_tables, cli, in_order, snapshot
 
 import batchbrew as bb
 from batchbrew.engine.engine import Engine
-from batchbrew.engine.job import start_job
+from batchbrew.engine.job import Job, start_job
 from batchbrew.engine.resume import Records, _DataUnpickler
 from batchbrew.formats.results import output
-from batchbrew.simulate import candidate_table
+from batchbrew.simulate import Proteome, candidate_table
 
 KILLED_AFTER_TASKS = """
 import os, sys
@@ -224,3 +224,29 @@ def test_a_full_work_disk_is_named(pins, tmp_path, monkeypatch):
     done = cli("rescore", pins[0], "--out", tmp_path / "out", "--work-dir", tmp_path / "scratch")
     assert f"Cannot write to the work folder {tmp_path / 'scratch'}" in done.stderr
     assert not list((tmp_path / "scratch").iterdir())
+
+
+@pytest.mark.parametrize("options", [{}, {"per_run": True, "peptide_fdr": "paired"}])
+def test_every_stage_can_be_resumed(options, tmp_path, monkeypatch, caplog):
+    cohort, pins = Proteome(2, 2500, 2, n_features=4, separation=3.5, n_peptides=2000), []
+    for number in range(2):
+        pins.append(tmp_path / f"{number}.pin")
+        pin = cohort.as_pin(cohort.run(number))
+        pin.insert_column(3, (2 + pl.col("ScanNr") // 10 % 2).alias("charge"))
+        pin.write_csv(pins[-1], separator="\t", quote_style="never")
+    text = "".join(f">sp|P{n}|SIM_HUMAN x GN=G{n // 2}\nMK\n" for n in range(400))
+    (fasta := tmp_path / "db.fa").write_text(text)
+    options = options | {"fasta": fasta, "keep": ["CalcMass"], "group_col": "charge"}
+    folders = {"out": tmp_path / "out", "work_dir": tmp_path / "work", "n_partitions": 2}
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Job, "finish", interrupt)
+        bb.rescore(pins, **options, **folders)
+    resumed, whole = bb.rescore(pins, **options, **folders), bb.rescore(pins, **options)
+    assert "Resuming" in caplog.text
+    assert resumed.summary["context"]["elution"]["used"]
+    assert_same_tables(resumed, whole, ["psms", "precursors", "proteins", "genes", "run_proteins"])
+    assert resumed.summary["error_by_class"] == whole.summary["error_by_class"]
