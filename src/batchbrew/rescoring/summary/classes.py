@@ -12,6 +12,7 @@ from batchbrew.rescoring.settings import Settings
 
 _GROUPABLE = ("modifications", "charge")
 _KINDS = (*_GROUPABLE, "missed_cleavages")
+_COUNTS = ("accepted_decoys", "accepted_psms")
 _CLASS = ("kind", "class")
 _FALSE_ALARMS = 0.01
 _CLEARLY_WORSE = 2
@@ -105,14 +106,12 @@ def _are_clearly_worse(classes: pl.DataFrame, settings: Settings) -> pl.Series:
     """
     is_tested = col("kind").is_in(_GROUPABLE) & (col("accepted_psms") > 0)
     is_high = is_tested & (_error(settings) >= _CLEARLY_WORSE * settings.fdr)
-    if not (suspect := classes.select(is_high).to_series()).any():
-        return suspect
-    from scipy.special import betainc  # slow to import
-
-    sizes = classes.select(col("accepted_decoys", "accepted_psms") / col("recurrence").clip(1))
-    decoys, targets = sizes.to_numpy().T
-    chance = betainc(decoys, targets + 1, settings.fdr / (settings.decoy_weight + settings.fdr))
-    return suspect & pl.Series(chance * classes.filter(is_tested).height < _FALSE_ALARMS)
+    decoys, targets = (col(name) / col("recurrence").clip(1) for name in _COUNTS)
+    share, n = settings.fdr / (settings.decoy_weight + settings.fdr), decoys + targets
+    # Chernoff's bound on the tail: importing SciPy would cost a small job a tenth of its time.
+    surprise = decoys * (decoys / (n * share)).log() + targets * (targets / (n - n * share)).log()
+    is_unlikely = (-surprise).exp() * is_tested.sum() < _FALSE_ALARMS
+    return classes.select(is_high & is_unlikely).to_series()
 
 
 def class_notes(errors: dict[str, list[dict[str, Any]]], fdr: float) -> list[str]:
