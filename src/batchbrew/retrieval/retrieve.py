@@ -19,6 +19,7 @@ from batchbrew.retrieval.evidence.scoring import score_lists
 from batchbrew.retrieval.job import HAS_NO_PEAKS, Work, only_fold, opened
 from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems, with_truth
 from batchbrew.retrieval.spectra.ions import Assumptions, find_ions, gathered, note_contradictions
+from batchbrew.retrieval.structures.description import IS_TOO_LARGE
 from batchbrew.retrieval.structures.lookup import Lookup, Search
 from batchbrew.stats.hashing import hash_text, seeded
 
@@ -194,7 +195,7 @@ def _note_structures(structures: pl.DataFrame, problems: Problems) -> None:
             is_parsed & pl.col("smiles").str.contains(".", literal=True),
             "is a salt, so its largest part is used",
         ),
-        (pl.col("masses").bin.size() == 0, f"has over {MOST_ATOMS} atoms, so it is not fragmented"),
+        (IS_TOO_LARGE, f"has over {MOST_ATOMS} atoms, so it is not fragmented"),
     ]:
         problems.add(structures.filter(condition)["smiles"], "structure", problem)
 

@@ -11,7 +11,7 @@ from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.tables.frames import Files, Kind
 from batchbrew.retrieval.job import opened
 from batchbrew.retrieval.spectra.annotated import Problems
-from batchbrew.retrieval.structures.library import fingerprint_matrix
+from batchbrew.retrieval.structures.description import fingerprint_matrix
 from batchbrew.stats.hashing import hash_text, seeded
 
 SCENARIOS = ("S1", "S2", "S3")

@@ -12,7 +12,7 @@ from batchbrew.formats.tables.frames import Files, Frame
 from batchbrew.retrieval.evidence import network
 from batchbrew.retrieval.evidence.network import FingerprintModel
 from batchbrew.retrieval.job import HAS_NO_PEAKS, only_fold, opened
-from batchbrew.retrieval.structures.library import fingerprint_matrix
+from batchbrew.retrieval.structures.description import fingerprint_matrix
 
 
 def train(

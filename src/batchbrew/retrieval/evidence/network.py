@@ -12,7 +12,7 @@ import polars as pl
 from batchbrew.formats.io.paths import PathLike, as_path
 from batchbrew.formats.molecules.structures import FINGERPRINT_BITS
 from batchbrew.formats.results import documents
-from batchbrew.retrieval.structures.library import unpacked
+from batchbrew.retrieval.structures.description import unpacked
 
 FORMAT_VERSION = 2
 DOCUMENT, ARRAYS = FILES = ("model.json", "model.npz")

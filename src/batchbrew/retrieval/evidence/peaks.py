@@ -18,7 +18,7 @@ from batchbrew.retrieval.spectra.adducts import (
     element_masses,
     parse_formula,
 )
-from batchbrew.retrieval.structures.library import unpacked
+from batchbrew.retrieval.structures.description import unpacked
 from batchbrew.stats.segments import spans
 
 REVISION = 1
