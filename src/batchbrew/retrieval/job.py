@@ -62,7 +62,8 @@ def opened(
     with start_job(options, sources, (*outputs, "problems")) as job:
         library = Library(job.engine, cache_dir)
         spectra, faulty = read_spectra(given, sources, extra)
-        (problems := Problems()).skip_faulty(faulty, FAULT)
+        item = pl.concat_str("spectrum_id", "place", separator=", ", ignore_nulls=True)
+        (problems := Problems()).skip_faulty(faulty.with_columns(item), FAULT)
         require(spectra.height, f"No spectrum can be used. {' '.join(problems.notes())}")
         yield Work(job, given, spectra.sort("run", "spectrum_id"), library, problems)
 

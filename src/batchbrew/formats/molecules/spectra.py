@@ -30,6 +30,10 @@ _ALIASES = {
     "inchikey": ("inchikey",),
     "formula": ("formula", "molecular_formula"),
     "fold": ("fold",),
+    "feature_id": ("feature_id",),
+    "retention_time": ("retention_time", "rtinminutes"),
+    "name": ("compound_name", "name"),
+    "instrument": ("instrument", "instrument_type"),
     "level": ("ms_level", "mslevel", "spectrum_type", "spectype"),
     "label": ("name", "compound_name", "title"),
 }
@@ -95,7 +99,7 @@ def read_spectra(
         spectrum_id=pl.when(is_unique).then(name).otherwise(numbered)
     )
     faulty = table.filter(col(FAULT).is_not_null()).select(
-        "run", pl.concat_str(name, "place", separator=", ", ignore_nulls=True), FAULT
+        "run", "spectrum_id", "place", FAULT, "feature_id", "precursor_mz", "retention_time"
     )
     return table.filter(col(FAULT).is_null()).drop(FAULT, "place"), faulty
 
@@ -181,6 +185,7 @@ def _precursor_ion() -> dict[str, pl.Expr]:
         precursor["before"],
     )
     return {
+        "retention_time": col("retention_time").cast(pl.Float64, strict=False),
         "precursor_mz": mz.cast(pl.Float64, strict=False),
         "adduct": pl.coalesce(pl.when(~is_open).then(adduct), "named_adduct"),
         "ionmode": pl.coalesce(polarity(col("ionmode")), pl.when(is_open).then(polarity(adduct))),
