@@ -14,6 +14,9 @@ import polars as pl
 from harness import print_table
 
 import batchbrew as bb
+from batchbrew.conformal.datasets import calibrated, shortlisted
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.job import start_job
 from batchbrew.simulate import candidate_table
 
 ABSENT_SHARES = (0.0, 0.5, 0.8)
@@ -23,6 +26,16 @@ LEVELS = {"structure": ("qvalue", "top_candidate"), "formula": ("formula_qvalue"
 def among(table, column, share, seed):
     values = table[column].unique().sort()
     return pl.col(column).is_in(values.sample(fraction=share, seed=seed).implode())
+
+
+def exclusive_levels(known, new, fdr, seed=42):
+    """Each spectrum as `annotate` reports it: as a structure, or else as a formula."""
+    with start_job({"n_jobs": 1}, [], ()) as job:
+        standards, unknowns = (
+            Dataset.of(job.engine, [job.engine.store.put(rows)]) for rows in (known, new)
+        )
+        rule, _ = calibrated(standards, seed=seed)
+        return shortlisted(unknowns, rule, fdr).spectra.collect("Levels")
 
 
 def outcomes(table, split_by, seed):

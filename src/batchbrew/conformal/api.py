@@ -1,7 +1,7 @@
 """`calibrate`, the `Calibration` that it returns, and the `Prediction` that this makes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, Unpack, overload
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from batchbrew.conformal.calibrate.job import learn_rule
 from batchbrew.conformal.lists.candidates import candidates_of
 from batchbrew.conformal.predict.job import apply_rule
-from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.rule import FILES, Rule
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
@@ -33,7 +32,7 @@ class Prediction(Generic[Kind]):
     mask: np.ndarray | None = None
     """For an array: which of its cells are kept."""
     molecules: Kind | None = None
-    """One row per top candidate: its best annotation, its runs and its number of spectra."""
+    """One row per top candidate: its q-value, best annotation, runs and number of spectra."""
 
     @property
     def sets(self) -> Kind:
@@ -119,12 +118,11 @@ class Calibration:
             return self.rule.encode(), reweight, named, candidates.truth
 
         with start_job(options, candidates.sources, _OUTPUTS, recipe) as job:
-            parts, summary, kept = apply_rule(job.engine, self.rule, candidates, reweight, named)
-            summary["notes"] += self.rule.provenance.check(candidates.found)
-            tables: dict[str, Any] = job.finish(parts, summary, {})
+            applied = apply_rule(job.engine, self.rule, candidates, reweight, named)
+            tables: dict[str, Any] = job.finish(applied.written(), applied.summary, {})
             if not candidates.sources:
                 tables, job.lends_work_files = {n: t.collect() for n, t in tables.items()}, False
-        return Prediction(summary, **candidates.present(tables, kept))
+        return Prediction(applied.summary, **candidates.present(tables, applied.kept))
 
     def save(self, folder: PathLike) -> None:
         with start_job({"out": folder, "report": False}, [], FILES) as job:
@@ -217,10 +215,9 @@ def calibrate(
         options, candidates.sources, FILES, lambda: (settings, features, named, candidates.truth)
     ) as job:
         evidence = _names(features or ())
-        rule, summary = learn_rule(job.engine, candidates, settings, evidence, named)
-        provenance = Provenance.of(candidates.found, evidence, unknowns_in_training)
-        rule, summary["scored_by"] = replace(rule, provenance=provenance), provenance.scored_by
-        summary["notes"] += provenance.notes()
+        rule, summary = learn_rule(
+            job.engine, candidates, settings, evidence, named, unknowns_in_training
+        )
         job.finish({}, summary, rule.encode() if job.output else {})
     return Calibration(rule, summary)
 

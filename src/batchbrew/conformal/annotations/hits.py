@@ -12,8 +12,8 @@ from batchbrew.stats.linear import weighted_sum
 
 STRUCTURE, FORMULA = "structure", "formula"
 _LEVELS = pl.Enum([STRUCTURE, FORMULA])
-_Hits = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""Spectra, the features of their top hits, and whether these are right."""
+_Hits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""Spectra, their top hits' features, those hits' features as structures, and which are right."""
 N_RELATIVE = 3
 """The first features compare a hit with its rivals. Losing a rival lowers none of them."""
 _SUM_TOLERANCE = 0.01
@@ -33,8 +33,8 @@ def _second_best(block: Block) -> np.ndarray:
     return np.partition(block.probabilities, -2)[:, -2] if block.width > 1 else np.zeros(1)
 
 
-def by_formula(lists: Lists, ranker: Ranker) -> tuple[Lists, np.ndarray]:
-    """The best candidate of each formula, and the spectra that have any."""
+def best_by_formula(lists: Lists, ranker: Ranker) -> np.ndarray:
+    """The cells of the best candidate of each formula."""
     owners, cells = lists.owners, np.arange(lists.table.height)
     pairs = combine(lists.keys[owners], lists.candidate_keys(cells, owners))
     columns = {
@@ -52,7 +52,7 @@ def by_formula(lists: Lists, ranker: Ranker) -> tuple[Lists, np.ndarray]:
         .filter(pl.col("draw") == pl.col("draw").max().over(group))
         .collect()
     )
-    return lists.of_cells(best["cell"].to_numpy())
+    return best["cell"].to_numpy()
 
 
 def calibration_hits(ranked: Ranked, molecules: np.ndarray, is_wanted: np.ndarray) -> pl.DataFrame:
@@ -60,8 +60,9 @@ def calibration_hits(ranked: Ranked, molecules: np.ndarray, is_wanted: np.ndarra
     wanted, ranker = np.flatnonzero(is_wanted), ranked.ranker
     lists = ranked.lists.of_spectra(wanted)
     listed = wanted[lists.is_listed]
+    features = hit_features(ranked)[listed]
     found = {
-        (STRUCTURE, False): (listed, hit_features(ranked)[listed], ranked.top_correct[listed]),
+        (STRUCTURE, False): (listed, features, features, ranked.top_correct[listed]),
         (STRUCTURE, True): _hidden(lists, ranker, wanted, STRUCTURE),
     }
     if "formula" in lists.table:
@@ -76,19 +77,22 @@ def calibration_hits(ranked: Ranked, molecules: np.ndarray, is_wanted: np.ndarra
                 "key": ranked.lists.keys[spectra],
                 "molecule": molecules[spectra],
                 "features": values,
+                "structure_features": as_structures,
                 "top_correct": is_right,
             }
         ).with_columns(level=pl.lit(level, _LEVELS), is_hidden=is_hidden)
-        for (level, is_hidden), (spectra, values, is_right) in found.items()
+        for (level, is_hidden), (spectra, values, as_structures, is_right) in found.items()
     )
 
 
 def _top_hits(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> _Hits:
-    if level == FORMULA:
-        lists, kept = by_formula(lists, ranker)
-        spectra = spectra[kept]
     ranked = Ranked(lists, ranker)
-    return spectra, hit_features(ranked), ranked.top_correct
+    features = hit_features(ranked)
+    if level == STRUCTURE:
+        return spectra, features, features, ranked.top_correct
+    reduced, kept = lists.of_cells(best_by_formula(lists, ranker))
+    ranked = Ranked(reduced, ranker)
+    return spectra[kept], hit_features(ranked), features[kept], ranked.top_correct
 
 
 def _hidden(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> _Hits:
@@ -97,8 +101,8 @@ def _hidden(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> _H
         rivals, kept = lists.of_cells(np.flatnonzero(~lists.is_correct))
         return _top_hits(rivals, ranker, spectra[kept], level)
     has_rival = lists.lengths > np.bincount(lists.correct_spectra, minlength=len(spectra))
-    best = _hidden_probabilities(lists)[has_rival]
-    return spectra[has_rival], best[:, None], np.zeros(len(best), bool)
+    best = _hidden_probabilities(lists)[has_rival, None]
+    return spectra[has_rival], best, best, np.zeros(len(best), bool)
 
 
 def _with_true_formulas(lists: Lists, formulas: pl.Series) -> Lists:

@@ -4,7 +4,7 @@ A new hit is compared with wrong hits of standards that list their truth, and wi
 standards whose truth is hidden. The two p-values are mixed by the estimated absent share.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,7 @@ from batchbrew.stats.logit import fit_logistic
 from batchbrew.stats.quantiles import benjamini_hochberg
 
 _FEWEST_TO_FIT = 20
-_MOST_HITS = 50_000
+MOST_HITS = 50_000
 _RIDGE = 1.0
 _MARGIN_IN_ERRORS = 0.5
 
@@ -42,20 +42,36 @@ class Annotator:
     hidden: np.ndarray
     spectra_per_molecule: float
     """Of an average spectrum's molecule. That many hits count as one observation."""
+    wrong_as_structures: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    hidden_as_structures: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """For formulas: how the top structure of the same list was rated. Empty if not stored."""
 
     @classmethod
-    def of(cls, tuning: pl.DataFrame, hits: pl.DataFrame, ranker: Ranker) -> "Annotator":
+    def of(
+        cls,
+        tuning: pl.DataFrame,
+        hits: pl.DataFrame,
+        ranker: Ranker,
+        structures: "Annotator | None" = None,
+    ) -> "Annotator":
         """Both tables are `calibration_hits` of one level, in the order of a seeded hash."""
         weights = _weights(tuning, ranker)
         hits = hits.with_columns(rating=weighted_sum(hits["features"].to_numpy().T, weights))
         # Every spectrum counts, as among the unknowns: molecules with many are often easier.
-        listed, hidden = (hits.filter(is_hidden=side).head(_MOST_HITS) for side in (False, True))
-        parts = listed.filter(top_correct=True), listed.filter(top_correct=False), hidden
-        right, wrong, absent = (np.sort(part["rating"].to_numpy()) for part in parts)
+        listed, hidden = (hits.filter(is_hidden=side).head(MOST_HITS) for side in (False, True))
+        parts = [
+            part.sort("rating", maintain_order=True)
+            for part in (listed.filter(top_correct=True), listed.filter(top_correct=False), hidden)
+        ]
+        right, wrong, absent = (part["rating"].to_numpy() for part in parts)
+        as_structures = [
+            weighted_sum(part["structure_features"].to_numpy().T, structures.weights)
+            for part in parts[1:]
+            if structures
+        ]
         sizes = np.unique(listed["molecule"].to_numpy(), return_counts=True)[1]
-        return cls(
-            weights, right, wrong, absent, max(float(sizes @ sizes / max(sizes.sum(), 1)), 1)
-        )
+        per_molecule = max(float(sizes @ sizes / max(sizes.sum(), 1)), 1)
+        return cls(weights, right, wrong, absent, per_molecule, *as_structures)
 
     @cached_property
     def _steps(self) -> np.ndarray:
@@ -72,18 +88,59 @@ class Annotator:
         """These add up over partitions."""
         return np.bincount(places, minlength=len(self._steps) + 1)
 
-    def qvalues(self, counts: np.ndarray) -> tuple[np.ndarray, AbsentShare]:
-        """For each place, given how many new hits each has."""
-        right, wrong, hidden = (
-            self.counts(self._places(ratings)) / self.spectra_per_molecule
-            for ratings in (self.right, self.wrong, self.hidden)
-        )
-        share = _absent_share(counts / self.spectra_per_molecule, right + wrong, hidden)
-        if_listed = (1 + np.cumsum(wrong)) / (1 + right.sum() + wrong.sum())
-        if_absent = (1 + np.cumsum(hidden)) / (1 + hidden.sum())
+    def absent_share(self, counts: np.ndarray) -> AbsentShare:
+        """Given how many new hits each place has."""
+        right, wrong, hidden = map(self._observations, (self.right, self.wrong, self.hidden))
+        return _absent_share(counts / self.spectra_per_molecule, right + wrong, hidden)
+
+    def pvalues(self, share: AbsentShare) -> np.ndarray:
+        """For each place, the chance that a new hit is wrong and rated at least as high."""
+        return self._pvalues(share, self.wrong, self.hidden)
+
+    def pvalues_of_rest(
+        self, share: AbsentShare, structures: "Annotator", n_passing_places: int
+    ) -> np.ndarray:
+        """The chance that a formula is also left over, since its structure does not pass."""
+
+        def left(ratings: np.ndarray, as_structures: np.ndarray) -> np.ndarray:
+            if not len(as_structures):  # not stored, so all count against the rest
+                return ratings
+            return ratings[structures._places(as_structures) >= n_passing_places]
+
+        wrong = left(self.wrong, self.wrong_as_structures)
+        return self._pvalues(share, wrong, left(self.hidden, self.hidden_as_structures))
+
+    def _pvalues(self, share: AbsentShare, wrong: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+        def chance(errors: np.ndarray, *all_hits: np.ndarray) -> np.ndarray:
+            total = sum((self._observations(hits).sum() for hits in all_hits), 1.0)
+            return (1 + np.cumsum(self._observations(errors))) / total
+
+        if_listed, if_absent = chance(wrong, self.right, self.wrong), chance(hidden, self.hidden)
         # The share errs high, which must never lower a p-value.
-        pvalues = if_listed + share.assumed * np.maximum(if_absent - if_listed, 0)
-        return benjamini_hochberg(pvalues, counts), share
+        return if_listed + share.assumed * np.maximum(if_absent - if_listed, 0)
+
+    def _observations(self, ratings: np.ndarray) -> np.ndarray:
+        return self.counts(self._places(ratings)) / self.spectra_per_molecule
+
+
+@dataclass(frozen=True)
+class Placing:
+    """All new hits of one level among the standards'. The arrays go by place."""
+
+    annotator: Annotator
+    counts: np.ndarray
+
+    @cached_property
+    def share(self) -> AbsentShare:
+        return self.annotator.absent_share(self.counts)
+
+    @cached_property
+    def pvalues(self) -> np.ndarray:
+        return self.annotator.pvalues(self.share)
+
+    @cached_property
+    def qvalues(self) -> np.ndarray:
+        return benjamini_hochberg(self.pvalues, self.counts)
 
 
 def _absent_share(new: np.ndarray, listed: np.ndarray, hidden: np.ndarray) -> AbsentShare:

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE, calibration_hits
-from batchbrew.conformal.annotations.qvalues import Annotator
+from batchbrew.conformal.annotations.qvalues import MOST_HITS, Annotator
 from batchbrew.conformal.calibrate.summary import summarise
 from batchbrew.conformal.calibrate.survey import Survey, surveyed
 from batchbrew.conformal.calibrate.tuning import is_tuning, tuned
 from batchbrew.conformal.lists.candidates import Candidates
 from batchbrew.conformal.lists.form import Lists
 from batchbrew.conformal.lists.ranked import Ranked, Ranker
+from batchbrew.conformal.provenance import Provenance
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.scores.nonconformity import Nonconformity
 from batchbrew.conformal.settings import FEWEST_TO_TUNE, Settings
@@ -29,6 +30,7 @@ from batchbrew.stats.quantiles import fewest_scores
 
 _MOLECULES_FOR_QVALUES = (2500, 10_000)
 _CANDIDATES_FOR_QVALUES = 250_000
+_HITS_TO_SPARE = 4
 _SPECTRA_FOR_REPORTING_GROUPS = 5000
 
 
@@ -38,6 +40,7 @@ def learn_rule(
     settings: Settings,
     features: tuple[str, ...],
     named: Mapping[str, str],
+    unknowns_in_training: bool = False,
 ) -> tuple[Rule, dict[str, Any]]:
     remedy = "Add it, or name other columns as features or to condition on."
     variables, required = dict.fromkeys(settings.given_variables), ("is_correct", *settings.roles)
@@ -57,11 +60,11 @@ def learn_rule(
     tuning, spectra, tuning_hits, hits = (
         _in_hash_order(parts, settings.seed) for parts in zip(*scored, strict=True)
     )
-    annotators = {
-        level: Annotator.of(tuning_hits.filter(level=level), hits.filter(level=level), ranker)
-        for level in (STRUCTURE, FORMULA)
-        if level == STRUCTURE or (hits["level"] == level).any()
-    }
+    annotators: dict[str, Annotator] = {}
+    for level in (STRUCTURE, FORMULA):
+        own = tuning_hits.filter(level=level), hits.filter(level=level)
+        if level == STRUCTURE or own[1].height:
+            annotators[level] = Annotator.of(*own, ranker, annotators.get(STRUCTURE))
     groups = _groups(tuning, spectra, settings, survey.n_molecules)
     if settings.method == "cluster":
         spectra = spectra.with_columns(group=groups.assign(spectra))
@@ -71,6 +74,7 @@ def learn_rule(
     thresholds = tuple(
         engine.actors.map("Thresholds", group_threshold, clusters, settings=settings)
     )
+    provenance = Provenance.of(candidates.found, features, unknowns_in_training)
     rule = Rule(
         settings,
         evidence,
@@ -81,6 +85,7 @@ def learn_rule(
         survey.ids_are_positions,
         spectra,
         annotators,
+        provenance=provenance,
     )
     is_untuned = not (is_probability or settings.temperature or share)
     return rule, summarise(rule, survey, tuning.height, is_untuned)
@@ -101,6 +106,7 @@ def score_truths(
     spectra = spectra.with_columns(score=score.of_truths(ranked), molecule=molecules)
     tunes = is_tuning(molecules, share, settings.seed)
     is_drawn = uniform(molecules, settings.seed, "hits") < _hit_share(survey)
+    is_drawn &= uniform(lists.keys, settings.seed, "order") < _leading_share(survey, share)
     is_wanted = np.where(tunes, ranker.weights is not None, is_drawn)  # probabilities need no fit
     hits = calibration_hits(ranked, molecules, lists.has_truth & is_wanted)
     hit_tunes = is_tuning(hits["molecule"].to_numpy(), share, settings.seed)
@@ -116,6 +122,12 @@ def _hit_share(survey: Survey) -> float:
     """The share of molecules that q-values rest on. More would only take longer."""
     fewest, most = (count / survey.n_molecules for count in _MOLECULES_FOR_QVALUES)
     return min(max(_CANDIDATES_FOR_QVALUES / survey.n_candidates, fewest), most)
+
+
+def _leading_share(survey: Survey, tuning_share: float) -> float:
+    """Only the first hits in hash order are used, so the driver is spared most of the others."""
+    n_drawn = survey.n_listed * min(_hit_share(survey), 1) * (1 - tuning_share)
+    return _HITS_TO_SPARE * MOST_HITS / n_drawn
 
 
 def _in_hash_order(parts: Sequence[pl.DataFrame], seed: int) -> pl.DataFrame:

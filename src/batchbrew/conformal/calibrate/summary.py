@@ -33,7 +33,8 @@ def summarise(rule: Rule, survey: Survey, n_tuning: int, is_untuned: bool) -> di
             for t in rule.thresholds
         ],
         "settings": asdict(rule.settings),
-        "notes": _notes(rule, n_molecules, survey, is_untuned),
+        "notes": _notes(rule, n_molecules, survey, is_untuned) + rule.provenance.notes(),
+        "scored_by": rule.provenance.scored_by,
     }
 
 

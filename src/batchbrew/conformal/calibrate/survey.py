@@ -21,6 +21,7 @@ class Survey:
     """Identifiers such as 1, 2, 3 in every list do not say which spectra share a molecule."""
     n_molecules: int
     """Of the spectra that list their truth."""
+    n_listed: int
     n_unlisted: int
     n_candidates: int
     n_repeats: int
@@ -42,7 +43,7 @@ def surveyed(candidates: Candidates, sign: int) -> Survey:
     )
     are_positions = count_distinct(np.concatenate(ids)) <= max(longest)
     n_molecules = count_distinct(np.concatenate([both[are_positions] for both in molecules]))
-    return Survey(are_positions, n_molecules, n_spectra - n_listed, *others)
+    return Survey(are_positions, n_molecules, n_listed, n_spectra - n_listed, *others)
 
 
 def _survey(lists: Lists, store: Store) -> tuple[Any, ...]:

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from batchbrew.conformal.lists.arrays import CandidateArray
-from batchbrew.conformal.lists.tables import CandidateTable
+from batchbrew.conformal.lists.tables import CandidateRows, CandidateTable
 from batchbrew.errors import require
 from batchbrew.formats.io.paths import PathLike
 
-Candidates = CandidateArray | CandidateTable
+Candidates = CandidateArray | CandidateTable | CandidateRows
 
 
-def candidates_of(given: Any, labels: Any, truth: PathLike | None) -> Candidates:
+def candidates_of(
+    given: Any, labels: Any, truth: PathLike | None
+) -> CandidateArray | CandidateTable:
     is_nested_list = isinstance(given, list) and given and isinstance(given[0], list | tuple)
     if isinstance(given, np.ndarray) or is_nested_list:
         require(truth is None, "A truth file goes with a table. An array has labels.")

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 import polars as pl
 
+from batchbrew.formats.molecules.details import DETAILS, detail_column
 from batchbrew.stats.grouping import best_first
 from batchbrew.stats.hashing import hash_text
 from batchbrew.stats.segments import rows_by_value, spans
@@ -15,6 +16,8 @@ ROUNDING = 1e-6
 """By how much probabilities may miss their bounds."""
 _BLOCK_CELLS = 131_072  # keeps the temporaries in cache
 GRID = 2.0**-40
+SHOWN = ("name", "identifier", "smiles", "formula", "adduct", "mass_error_ppm")
+_SHOWN = {detail_column(name) if name in DETAILS else name: name for name in SHOWN}
 
 
 @dataclass
@@ -113,6 +116,11 @@ class Lists:
         present = [name for name in names if name in self.table]
         return self.table[present][cells] if present else pl.DataFrame()
 
+    def details(self, cells: np.ndarray) -> pl.DataFrame:
+        """What a reader wants to know of these candidates, as far as the input says."""
+        details = self.columns_at(cells, *_SHOWN)
+        return details.rename(_SHOWN, strict=False)
+
     def summable(self) -> np.ndarray:
         """A copy of the probabilities, on a grid where sums do not depend on the rows' order."""
         return np.round(self.evidence[0].astype(float) / GRID) * GRID
@@ -184,7 +192,8 @@ class Kept:
             cells, shares = cells[order], shares[order]
         is_new = (positions == firsts) | (shares != np.roll(shares, 1))
         ranks = np.maximum.accumulate(positions * is_new) - firsts + 1
-        return self.lists.identifiers(cells, owners).with_columns(rank=ranks, probability=shares)
+        table = self.lists.identifiers(cells, owners).with_columns(rank=ranks, probability=shares)
+        return table.with_columns(*self.lists.details(cells))
 
 
 def repeat_notes(n_repeats: int) -> list[str]:

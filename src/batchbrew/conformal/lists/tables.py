@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from batchbrew.conformal.lists.details import with_details
 from batchbrew.conformal.lists.form import Kept, Lists
 from batchbrew.conformal.provenance import Found
 from batchbrew.engine.dataset import Dataset
@@ -17,8 +18,9 @@ from batchbrew.engine.store import Partition, Piece, Store, TablePart, frame_byt
 from batchbrew.engine.tasks import chunk_bytes, frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
 from batchbrew.formats.io.paths import PathLike
-from batchbrew.formats.io.sources import Source, Span, find_sources
+from batchbrew.formats.io.sources import Span, find_sources
 from batchbrew.formats.molecules.annotation_tools import read_truth
+from batchbrew.formats.molecules.candidate_files import find_candidates
 from batchbrew.formats.molecules.candidates import (
     CandidateColumns,
     CandidateLayout,
@@ -32,33 +34,22 @@ from batchbrew.stats.hashing import combine
 from batchbrew.stats.segments import all_distinct, count_distinct
 
 
-class CandidateTable:
-    def __init__(self, given: Any, truth: PathLike | None) -> None:
-        self.given = given
-        self.sources = [] if is_frame(given) else find_sources(given)
-        self.truth = find_sources(truth) if truth else []
+class _InPartitions:
+    """Rows that are read once, into partitions that hold whole lists."""
 
-    def read(self, engine: Engine, columns: CandidateColumns) -> tuple[str, ...]:
-        """Into partitions that hold whole lists. Returns the names of the evidence."""
-        # Text files have no types, so their identifiers are text.
-        is_typed = all(source.extension == "parquet" for source in self.sources)
-        truth = read_truth(self.truth) if self.truth else None
-        columns = replace(columns, keeps_integers=is_typed, truth=truth)
-        tasks: Sequence[Sequence[Span | FrameSpan]] = (
-            reading_tasks(engine, self.sources)
-            if self.sources
-            else frame_tasks(engine, whole_frame(self.given, columns)[1])
-        )
-        full = min(chunk_bytes(engine, len(tasks)), engine.budget.partition_bytes)
-        sizes = {"block": engine.budget.block_bytes, "full": full}
-        parts = engine.map("Reading", _parse, tasks, columns=columns, **sizes)
-        layout = _common_layout([each for part in parts for each in part.layouts], self.sources)
-        self.found = Found([m for part in parts for m in part.marks], layout.evidence_columns)
+    def _keep(self, engine: Engine, parts: Sequence["_Parsed"], where: str) -> tuple[str, ...]:
+        """Returns the names of the evidence."""
+        layouts = [layout for part in parts for layout in part.layouts]
+        require(layouts, f"{where}: there are no candidates to read.")
+        _require_alike(layouts, any(part.has_default_runs for part in parts))
+        self.found = Found([m for part in parts for m in part.marks], layouts[0].evidence_columns)
         chunks = Dataset.of(engine, [chunk for part in parts for chunk in part.chunks])
         rows = with_whole_keys(chunks, "spectrum_key")
         filled = [p for p in rows.partitions if any(piece.rows for piece in p.pieces)]
-        self._rows = replace(rows, partitions=filled)
-        return tuple(layout.evidence)
+        details = {name for layout in layouts for name in layout.details}
+        are_ours = all(layout.origin for layout in layouts)
+        self._rows = with_details(replace(rows, partitions=filled), details, are_ours)
+        return tuple(layouts[0].evidence)
 
     def each(self, name: str, stage: Callable[..., Any], sign: int, **shared: Any) -> list[Any]:
         """`stage(lists, store, **shared)` by partition. `sign` is -1 if lower scores are better."""
@@ -67,6 +58,50 @@ class CandidateTable:
     def release(self) -> None:
         """Free what was read."""
         del self._rows
+
+
+class CandidateRows(_InPartitions):
+    """Rows like `retrieve`'s, from an earlier stage of the same job."""
+
+    def __init__(self, rows: Dataset) -> None:
+        self._given = rows
+
+    def read(self, engine: Engine, columns: CandidateColumns) -> tuple[str, ...]:
+        columns = replace(columns, keeps_integers=True, is_verbatim=True)
+        sizes = {"block": engine.budget.block_bytes, "full": engine.budget.partition_bytes}
+        parts = self._given.each("Reading", _parse_partition, columns=columns, **sizes)
+        return self._keep(engine, parts, "The search")
+
+    @staticmethod
+    def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
+        """The sets stay in the store, for later stages."""
+        table = kept.table()
+        return TablePart(table.schema, store.put(table)), None
+
+
+class CandidateTable(_InPartitions):
+    """The caller's files or frame."""
+
+    def __init__(self, given: Any, truth: PathLike | None) -> None:
+        self.given = given
+        self.sources, self._runs = ([], {}) if is_frame(given) else find_candidates(given)
+        self.truth = find_sources(truth) if truth else []
+
+    def read(self, engine: Engine, columns: CandidateColumns) -> tuple[str, ...]:
+        # Text files have no types, so their identifiers are text.
+        is_typed = all(source.extension == "parquet" for source in self.sources)
+        truth = read_truth(self.truth) if self.truth else None
+        columns = replace(columns, keeps_integers=is_typed, truth=truth, runs=self._runs)
+        tasks: Sequence[Sequence[Span | FrameSpan]] = (
+            reading_tasks(engine, self.sources)
+            if self.sources
+            else frame_tasks(engine, whole_frame(self.given, columns)[1])
+        )
+        full = min(chunk_bytes(engine, len(tasks)), engine.budget.partition_bytes)
+        sizes = {"block": engine.budget.block_bytes, "full": full}
+        parts = engine.map("Reading", _parse, tasks, columns=columns, **sizes)
+        where = listing((str(source.path) for source in self.sources), 3) or "The table"
+        return self._keep(engine, parts, where)
 
     @staticmethod
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
@@ -89,6 +124,7 @@ class CandidateTable:
 
 @dataclass
 class _Parsed:
+    has_default_runs: bool = False
     chunks: list[Piece] = field(default_factory=list)
     layouts: list[CandidateLayout] = field(default_factory=list)
     marks: list[Marks] = field(default_factory=list)
@@ -101,13 +137,13 @@ def _parse(
     block: int,
     full: int,
 ) -> _Parsed:
-    parsed = _Parsed()
+    parsed = _Parsed(bool(columns.runs))
 
     def frames() -> Iterator[pl.DataFrame]:
         for layout, batch in read(spans, columns, block):
             if batch.frame.height:
                 parsed.layouts += [] if layout in parsed.layouts else [layout]
-                rows, marks = take_marks(canonical_candidates(batch, layout, columns.truth))
+                rows, marks = take_marks(canonical_candidates(batch, layout, columns))
                 parsed.marks += [marks] if marks else []
                 yield rows
 
@@ -116,15 +152,18 @@ def _parse(
     return parsed
 
 
-def _common_layout(
-    layouts: Sequence[CandidateLayout], sources: Sequence[Source]
-) -> CandidateLayout:
-    where = listing((str(source.path) for source in sources), 3) or "The table"
-    require(layouts, f"{where}: there are no candidates to read.")
+def _parse_partition(
+    rows: Partition, store: Store, columns: CandidateColumns, **sizes: int
+) -> _Parsed:
+    frame = rows.read()
+    return _parse([whole_frame(frame, columns)[1]] if frame.height else [], store, columns, **sizes)
 
+
+def _require_alike(layouts: Sequence[CandidateLayout], has_default_runs: bool) -> None:
     def shape(layout: CandidateLayout) -> set[str]:
         typed = {**layout.roles, **layout.evidence, **layout.variables}
-        return {f"{name} ({layout.wanted[column]})" for name, column in typed.items()}
+        shown = {f"{name} ({layout.wanted[column]})" for name, column in typed.items()}
+        return shown | {f"run ({pl.String})"} if has_default_runs else shown
 
     for layout in layouts:
         require(
@@ -133,7 +172,6 @@ def _common_layout(
             f"{listing(sorted(shape(layout) ^ shape(layouts[0])))}. Give all files the same "
             "columns.",
         )
-    return layouts[0]
 
 
 def _on_lists(

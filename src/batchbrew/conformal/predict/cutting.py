@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE, by_formula, hit_features
+from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE, best_by_formula, hit_features
 from batchbrew.conformal.annotations.qvalues import Annotator
 from batchbrew.conformal.lists.form import Kept, Lists, row_counts
 from batchbrew.conformal.lists.ranked import Ranked
@@ -16,6 +16,9 @@ from batchbrew.conformal.thresholds.groups import Seen
 from batchbrew.conformal.thresholds.quantiles import Thresholds
 from batchbrew.conformal.thresholds.shift import Shift
 from batchbrew.engine.store import Piece, Store, TablePart
+
+TOP_FORMULA = "top_formula"
+"""The top candidate's own. Where it has none, the spectrum's `formula` is another's."""
 
 
 class Cutter:
@@ -55,6 +58,7 @@ def cut(lists: Lists, store: Store, cutter: Cutter, hand_over: Callable[..., Any
     spectra = spectra.with_columns(
         *tops.rename({"candidate_id": "top_candidate"}),
         *lists.columns_at(ranked.top_cells, "candidate_key"),
+        *lists.details(ranked.top_cells).rename({"formula": TOP_FORMULA}, strict=False),
         *annotations,
         flags,
         n_candidates=lists.lengths,
@@ -100,9 +104,11 @@ def place_hits(
 
     columns = placed(STRUCTURE, ranked)
     if "formula" in lists.table:
-        reduced, spectra = by_formula(lists, ranked.ranker)
+        reduced, spectra = lists.of_cells(cells := best_by_formula(lists, ranked.ranker))
         formulas = Ranked(reduced, ranked.ranker)
-        found = [reduced.table["formula"].gather(formulas.top_cells), *placed(FORMULA, formulas)]
+        ion = pl.col("^(adduct|mass_error_ppm)$").name.prefix("formula_")
+        best = lists.details(cells[formulas.top_cells]).select("formula", ion)
+        found = [*best, *placed(FORMULA, formulas)]
         rows = pl.repeat(None, len(lists.keys), dtype=pl.Int64, eager=True)
         rows = rows.scatter(spectra, np.arange(len(spectra)))
         columns += [column.gather(rows) for column in found]

@@ -1,17 +1,19 @@
 """The prediction job: cut each list, then give the top annotations their q-values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE
+from batchbrew.conformal.annotations.qvalues import Placing
 from batchbrew.conformal.lists.candidates import Candidates
 from batchbrew.conformal.lists.form import Kept, Lists, repeat_notes
 from batchbrew.conformal.predict import metrics, verdicts
 from batchbrew.conformal.predict.cutting import Cutter, cut, place_column
-from batchbrew.conformal.predict.molecules import molecule_table
+from batchbrew.conformal.predict.molecules import MOLECULE, molecule_table
 from batchbrew.conformal.predict.summary import notes, summarise
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.thresholds.shift import SAMPLE_SPECTRA, Shift, find_shift
@@ -20,19 +22,40 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Partition, Piece, Store, TablePart
 from batchbrew.errors import require
 from batchbrew.formats.molecules.candidates import CandidateColumns, variable_column
+from batchbrew.formats.molecules.details import DETAILS
 from batchbrew.stats.hashing import uniform
 
 _QVALUE_COLUMNS = {STRUCTURE: "qvalue", FORMULA: "formula_qvalue"}
 _SPECTRUM_COLUMNS = (
     *("run", "spectrum_id", "n_candidates", "set_size", "group", "threshold", "flag"),
-    *("top_candidate", "confidence", "qvalue", "formula", "formula_qvalue", "covered"),
+    *("top_candidate", "confidence", "qvalue", "formula", "formula_qvalue", "covered", *DETAILS),
 )
+
+
+@dataclass
+class Applied:
+    spectra: Dataset
+    """With the working columns, which `shown` leaves out."""
+    sets: list[TablePart]
+    kept: list[Kept]
+    """The sets that were handed over in memory."""
+    molecules: Dataset | None
+    """An array has none."""
+    placings: dict[str, Placing]
+    summary: dict[str, Any]
+
+    def written(self) -> dict[str, list[TablePart]]:
+        tables = {
+            "spectra": self.spectra.map(shown).each("Writing spectra", _write),
+            "sets": self.sets,
+            "molecules": self.molecules.each("Writing molecules", _write) if self.molecules else [],
+        }
+        return {name: table for name, table in tables.items() if table}
 
 
 def apply_rule(
     engine: Engine, rule: Rule, candidates: Candidates, reweight: bool, named: Mapping[str, str]
-) -> tuple[dict[str, list[TablePart]], dict[str, Any], list[Kept]]:
-    """The tables, the summary, and whatever sets were handed over in memory."""
+) -> Applied:
     settings = rule.settings
     require(
         not reweight or (settings.method != "neighbors" and settings.coverage_probability is None),
@@ -49,24 +72,26 @@ def apply_rule(
     spectra = Dataset.of(engine, [part.spectra for part in cuts])
     shift = shift or _shift(rule, spectra)
 
-    qvalues, accepted, absent = {}, {}, {}
-    for level in cuts[0].counts:
-        counts = np.sum([part.counts[level] for part in cuts], axis=0)
-        qvalues[level], absent[level] = rule.annotators[level].qvalues(counts)
-        accepted[level] = verdicts.accepted(qvalues[level], counts)
-    spectra = spectra.map(with_qvalues, qvalues=qvalues)
-    written, tallies = zip(*spectra.each("Writing spectra", _write), strict=True)
-    tables = {
-        "spectra": list(written),
-        "sets": [part.sets for part in cuts if part.sets],
-        "molecules": molecule_table(spectra) if "candidate_key" in spectra.columns else [],
+    placings = {
+        level: Placing(rule.annotators[level], np.sum([c.counts[level] for c in cuts], axis=0))
+        for level in cuts[0].counts
     }
-    sums = pl.concat(tallies, how="diagonal")
-    summary = summarise(rule, sums, accepted, absent.get(STRUCTURE), shift, reweight)
+    structures = placings.get(STRUCTURE)
+    spectra = spectra.map(with_qvalues, qvalues={n: p.qvalues for n, p in placings.items()})
+    accepted = {level: verdicts.accepted(p.qvalues, p.counts) for level, p in placings.items()}
+    molecules = None
+    if "candidate_key" in spectra.columns:
+        molecules, qvalues = molecule_table(spectra, structures)
+        accepted |= {MOLECULE: verdicts.accepted(*qvalues)} if qvalues else {}
+    sums = pl.concat(spectra.each("Counting", _tally), how="diagonal")
+    summary = summarise(
+        rule, sums, accepted, structures.share if structures else None, shift, reweight
+    )
     summary["notes"] = notes(rule, summary, "formula" in spectra.columns)
     summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
-    kept = [part.kept for part in cuts if part.kept]
-    return {name: table for name, table in tables.items() if table}, summary, kept
+    summary["notes"] += rule.provenance.check(candidates.found)
+    sets, kept = [c.sets for c in cuts if c.sets], [c.kept for c in cuts if c.kept]
+    return Applied(spectra, sets, kept, molecules, placings, summary)
 
 
 def with_qvalues(rows: pl.LazyFrame, qvalues: Mapping[str, np.ndarray]) -> pl.DataFrame:
@@ -84,7 +109,9 @@ def _columns(rule: Rule, named: Mapping[str, str]) -> CandidateColumns:
     axes = [axis for axis in rule.groups.axes if axis.name in rule.settings.given_variables]
     variables = {axis.name: axis.categories is None for axis in axes}
     remedy = "The calibration was made with it. Add it, or calibrate without it."
-    return CandidateColumns(rule.evidence, variables, rule.settings.roles, remedy, named)
+    return CandidateColumns(
+        rule.evidence, variables, rule.settings.roles, remedy, named, wants_details=True
+    )
 
 
 def _variables(lists: Lists, store: Store, cutter: Cutter) -> Piece:
@@ -104,9 +131,16 @@ def _sample(rows: pl.LazyFrame, share: float, seed: int) -> pl.DataFrame:
     return spectra.filter(uniform(spectra["key"].to_numpy(), seed, "shift") < share)
 
 
-def _write(part: Partition, store: Store) -> tuple[TablePart, pl.DataFrame]:
-    spectra = part.read()
-    table = spectra[[name for name in _SPECTRUM_COLUMNS if name in spectra]]
-    if "covered" in spectra:
-        table = table.with_columns(covered=pl.when(spectra["has_truth"]).then("covered"))
-    return store.emit(table), metrics.tally(spectra)
+def shown(spectra: pl.LazyFrame, also: Sequence[str] = ()) -> pl.LazyFrame:
+    names = spectra.collect_schema()
+    if "covered" in names:
+        spectra = spectra.with_columns(covered=pl.when("has_truth").then("covered"))
+    return spectra.select(name for name in (*_SPECTRUM_COLUMNS, *also) if name in names)
+
+
+def _tally(spectra: Partition, store: Store) -> pl.DataFrame:
+    return metrics.tally(spectra.read())
+
+
+def _write(table: Partition, store: Store) -> TablePart:
+    return store.emit(table.read())

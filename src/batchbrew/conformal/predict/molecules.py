@@ -1,27 +1,50 @@
-"""The cohort by molecule: each top candidate's best annotation, its runs and its spectra."""
+"""The cohort by molecule: each top candidate's q-value, best annotation, runs and spectra."""
 
+import numpy as np
 import polars as pl
 
 from batchbrew.conformal.annotations.hits import STRUCTURE
-from batchbrew.conformal.predict.cutting import place_column
+from batchbrew.conformal.annotations.qvalues import Placing
+from batchbrew.conformal.lists.form import SHOWN
+from batchbrew.conformal.predict.cutting import TOP_FORMULA, place_column
 from batchbrew.engine.dataset import Dataset
-from batchbrew.engine.store import Partition, Store, TablePart
+from batchbrew.stats.molecule_fdr import molecule_qvalues, simes
 
-_NAME = "Writing molecules"
+MOLECULE = "molecule"
+_NAME = "Counting molecules"
 _BEST = ("run", "spectrum_id", "confidence", "qvalue")
 
 
-def molecule_table(spectra: Dataset) -> list[TablePart]:
-    return spectra.map(_top_hits).by_key(_NAME, "candidate_key").map(roll_up).each(_NAME, _write)
+def molecule_table(
+    spectra: Dataset, structures: Placing | None
+) -> tuple[Dataset, tuple[np.ndarray, np.ndarray] | None]:
+    """Also the rising q-values, and how many molecules have each."""
+    # The last p-value is the share of all hits that are wrong.
+    if_wrong = None if structures is None else structures.pvalues / structures.pvalues[-1]
+    hits = spectra.map(_top_hits, pvalues=if_wrong).by_key(_NAME, "candidate_key")
+    molecules = hits.map(roll_up).checkpoint(_NAME)
+    if structures is None:
+        return molecules.select(pl.exclude("pvalue"), qvalue="pvalue"), None
+    pvalues, sizes = molecules.select("pvalue", "n_spectra").collect(_NAME).sort("pvalue")
+    qvalues = molecule_qvalues(pvalues, sizes, structures.pvalues[-1])
+    rising, firsts, counts = np.unique(pvalues, return_index=True, return_counts=True)
+    qvalue = pl.lit(pl.Series(qvalues[firsts])).gather(
+        pl.lit(pl.Series(rising)).search_sorted(pl.col("pvalue"), "left")
+    )
+    return molecules.select(pl.exclude("pvalue"), qvalue=qvalue), (qvalues[firsts], counts)
 
 
-def _top_hits(spectra: pl.LazyFrame) -> pl.LazyFrame:
-    names = spectra.collect_schema().names()
-    # Confidence, which is at most 1, decides only among hits of one place.
-    place = pl.col(place_column(STRUCTURE)) if place_column(STRUCTURE) in names else 0
-    best = (name for name in _BEST if name in names)
-    merit = pl.col("confidence") - 2 * place
-    return spectra.select("key", "candidate_key", "top_candidate", *best, merit=merit)
+def _top_hits(spectra: pl.LazyFrame, pvalues: np.ndarray | None) -> pl.LazyFrame:
+    spectra = spectra.drop("formula", strict=False).rename({TOP_FORMULA: "formula"}, strict=False)
+    merit, pvalue = pl.col("confidence"), pl.lit(None, pl.Float64)
+    if pvalues is not None:
+        # Confidence, which is at most 1, decides only among hits of one place.
+        place = pl.col(place_column(STRUCTURE))
+        merit, pvalue = merit - 2 * place, pl.lit(pl.Series(pvalues)).gather(place)
+    carried = pl.selectors.by_name(*_BEST, *SHOWN, require_all=False)
+    return spectra.select(
+        "key", "candidate_key", "top_candidate", carried, merit=merit, pvalue=pvalue
+    )
 
 
 def roll_up(hits: pl.LazyFrame) -> pl.LazyFrame:
@@ -33,11 +56,9 @@ def roll_up(hits: pl.LazyFrame) -> pl.LazyFrame:
             pl.selectors.by_name(_BEST, require_all=False).last().name.prefix("best_"),
             pl.len().cast(pl.Int64).alias("n_spectra"),
             pl.col("^run$").cast(pl.String).unique().sort().name.suffix("s"),
+            pl.selectors.by_name(SHOWN, require_all=False).last(),
+            simes(pl.col("pvalue")),
         )
         .sort("candidate_key")
         .drop("candidate_key")
     )
-
-
-def _write(molecules: Partition, store: Store) -> TablePart:
-    return store.emit(molecules.read())

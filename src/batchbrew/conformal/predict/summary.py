@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.conformal.annotations.hits import FORMULA, STRUCTURE
 from batchbrew.conformal.annotations.qvalues import AbsentShare
 from batchbrew.conformal.predict import metrics, verdicts
+from batchbrew.conformal.predict.molecules import MOLECULE
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.thresholds.shift import Shift
 
@@ -34,6 +35,7 @@ def summarise(
         "group_sizes": by_group["group", "n_spectra", "n_kept"].rows(),
         "accepted": accepted.get(STRUCTURE),
         "formulas_accepted": accepted.get(FORMULA),
+        "molecules_accepted": accepted.get(MOLECULE),
         "absent_share": absent and absent.estimate,
         "assumed_absent_share": absent and absent.assumed,
         "measured": verdicts.measured(sums),

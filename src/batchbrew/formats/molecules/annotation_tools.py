@@ -7,6 +7,7 @@ import polars as pl
 from batchbrew.errors import require
 from batchbrew.formats.io.sources import Source, Span
 from batchbrew.formats.molecules import structures
+from batchbrew.formats.molecules.details import MASS_ERROR, detail_column
 from batchbrew.formats.tables.batch import Batch, Header, RoleLayout
 from batchbrew.formats.tables.exports import SOURCE, Export
 from batchbrew.formats.tables.reader import read
@@ -23,12 +24,26 @@ def recognise(columns: Collection[str]) -> Export | None:
     if {"InChIkey2D", "CSI:FingerIDScore"} <= set(columns):
         text = {"spectrum_id": first("alignedFeatureId", "id"), "candidate_id": col("InChIkey2D")}
         numbers = {"score": col("CSI:FingerIDScore"), "precursor_mz": col("ionMass")}
+        text["formula"] = col("molecularFormula")
+        details = {
+            "name": ["name"],
+            "identifier": ["links"],
+            "smiles": ["smiles"],
+            "adduct": ["adduct"],
+        }
     elif {"InChIKey1", "FragmenterScore", "Score"} <= set(columns):
         spectrum = first("name", "sample_name")
         if "name" in columns and not {"sample_name", "MetFragCLIString"} & set(columns):
             spectrum = pl.when(_names_spectra()).then("name").otherwise(SOURCE)
         text = {"spectrum_id": spectrum, "candidate_id": col("InChIKey1")}
         numbers = {"score": col("Score")}
+        text["formula"] = col("MolecularFormula")
+        details = {
+            "name": ["CompoundName", "IUPACName", *["name"] * ("sample_name" not in columns)],
+            "identifier": ["Identifier"],
+            "smiles": ["SMILES"],
+            "adduct": ["precursor_type"],
+        }
     elif {"#Scan#", "MQScore", "SpectrumID"} <= set(columns):
         block = first("InChIKey-Planar", "InChIKey", "SpectrumID").str.extract(_BLOCK)
         text = {
@@ -37,8 +52,18 @@ def recognise(columns: Collection[str]) -> Export | None:
             "candidate_id": pl.coalesce(block, "SpectrumID"),
         }
         numbers = {"score": col("MQScore"), "precursor_mz": col("SpecMZ")}
+        details = {
+            "name": ["Compound_Name"],
+            "identifier": ["SpectrumID"],
+            "smiles": ["Smiles"],
+            "adduct": ["Adduct"],
+            MASS_ERROR: ["MZErrorPPM"],
+        }
     else:
         return None
+    for detail, names in details.items():
+        if found := [name for name in names if name in columns]:
+            text[detail_column(detail)] = col(found[0])
     return Export(text, numbers).within(columns)
 
 

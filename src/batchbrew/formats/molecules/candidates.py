@@ -2,7 +2,7 @@
 
 Canonical columns: `spectrum_id`, `candidate_id`, their hashes `spectrum_key` and `candidate_key`,
 one column per piece of evidence and, where the table has them, `run`, `is_correct`, `molecule`,
-`smiles`, `formula` and the variables to condition on.
+`smiles`, `formula`, the variables to condition on and the details to show.
 """
 
 from collections.abc import Mapping
@@ -12,9 +12,17 @@ import numpy as np
 import polars as pl
 
 from batchbrew.formats.molecules import annotation_tools
+from batchbrew.formats.molecules.details import detail_column, detail_values, find_details
 from batchbrew.formats.molecules.formulas import neutral_formulas
 from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY
-from batchbrew.formats.tables.batch import TRUTH_VALUES, Batch, Dtypes, Header, plain_name
+from batchbrew.formats.tables.batch import (
+    NUMBER_OR_TEXT,
+    TRUTH_VALUES,
+    Batch,
+    Dtypes,
+    Header,
+    plain_name,
+)
 from batchbrew.formats.tables.cells import typed
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
@@ -43,6 +51,7 @@ class CandidateLayout:
     origin: Mapping[str, str]
     evidence_columns: tuple[str, ...]
     """Every `evidence_*`, used or not."""
+    details: Mapping[str, str]
 
     @property
     def dtypes(self) -> Dtypes:
@@ -61,6 +70,11 @@ class CandidateColumns:
     named: Mapping[str, str] = field(default_factory=dict)
     keeps_integers: bool = False
     truth: pl.DataFrame | None = None
+    wants_details: bool = False
+    is_verbatim: bool = False
+    """For rows that another stage made: their identifiers need no checks, and must not change."""
+    runs: Mapping[str, str] = field(default_factory=dict)
+    """By the name of a source, the run of its rows if it has no such column."""
 
     @property
     def known(self) -> frozenset[str]:
@@ -68,7 +82,7 @@ class CandidateColumns:
         return frozenset(map(plain_name, names))
 
     def resolve(self, header: Header) -> CandidateLayout:
-        own_columns = header.columns
+        own_columns, has_types = header.columns, header.kind in ("frame", "parquet")
         export = None if header.kind == "frame" else annotation_tools.recognise(own_columns)
         header = export.header(header) if export else header
         roles = {}
@@ -104,6 +118,11 @@ class CandidateColumns:
             for name, dtype in {SCORED_BY: pl.String(), IN_TRAINING: pl.Boolean()}.items():
                 if (column := header.find(name)) and dtypes.setdefault(column, dtype) != pl.Float64:
                     origin[name] = column
+        of_spectra = {roles["spectrum_id"], roles.get("run"), roles.get("molecule")}
+        details = find_details(header) if self.wants_details else {}
+        details = {name: column for name, column in details.items() if column not in of_spectra}
+        for column in details.values():
+            dtypes.setdefault(column, NUMBER_OR_TEXT if has_types else pl.String())
         return CandidateLayout(
             header.where,
             roles,
@@ -113,6 +132,7 @@ class CandidateColumns:
             own_columns if export else None,
             origin,
             _evidence_columns(header),
+            details,
         )
 
     @staticmethod
@@ -130,7 +150,7 @@ def _evidence_columns(header: Header) -> tuple[str, ...]:
 
 
 def canonical_candidates(
-    batch: Batch, layout: CandidateLayout, truth: pl.DataFrame | None
+    batch: Batch, layout: CandidateLayout, wanted: CandidateColumns
 ) -> pl.DataFrame:
     if export := layout.export and annotation_tools.recognise(layout.export):
         batch = typed(export.apply(batch, layout.wanted), layout.wanted)
@@ -139,8 +159,13 @@ def canonical_candidates(
     keys = np.zeros(frame.height, np.uint64)
     for role in ("run", "spectrum_id"):
         if role in roles:
-            columns[role] = ids = batch.filled(roles[role], f"the {role}")
-            keys = combine(keys, hash_repetitive_text(ids))
+            column = roles[role]
+            ids = frame[column] if wanted.is_verbatim else batch.filled(column, f"the {role}")
+        elif wanted.runs:
+            ids = batch.source_names().replace(wanted.runs)
+        else:
+            continue
+        columns[role], keys = ids, combine(keys, hash_repetitive_text(ids))
     columns["candidate_id"] = ids = batch.filled(
         roles["candidate_id"], "the candidate's identifier"
     )
@@ -163,5 +188,7 @@ def canonical_candidates(
             problem = "is not between 0 and 1. If these are scores, name the column `score`."
             batch.refuse((values < 0) | (values > 1 + 1e-6), column, problem)
     columns |= {variable_column(name): frame[column] for name, column in layout.variables.items()}
+    for name, column in layout.details.items():
+        columns[detail_column(name)] = detail_values(batch, name, column)
     table = pl.DataFrame(columns)
-    return table if truth is None else annotation_tools.with_truth(table, truth)
+    return table if wanted.truth is None else annotation_tools.with_truth(table, wanted.truth)
