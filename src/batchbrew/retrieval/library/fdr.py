@@ -22,6 +22,7 @@ FEWEST_WRONG_MATCHES = 20
 _POOR = 0.2
 _CREDIBLE = 0.3
 _MARGIN_SCALE = 0.15
+_TIE = 0.01
 _ENOUGH_STANDARDS = 100
 _EVEN_WEIGHT = 2
 
@@ -30,7 +31,7 @@ def _rating(similarity: str, n_matched: str, behind: str) -> pl.Expr:
     return (pl.col(similarity) - pl.col(behind) / 2) * pl.col(n_matched) / (pl.col(n_matched) + 0.5)
 
 
-RATING = _rating("similarity", "n_matched_peaks", "second_similarity")
+_RATING = _rating("similarity", "n_matched_peaks", "second_similarity")
 _RUNNER_UP_RATING = _rating("second_similarity", "second_n_matched_peaks", "third_similarity")
 
 
@@ -51,7 +52,7 @@ def estimate_errors(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> Er
     null = pl.concat([*sources.values(), _prior()]).sort("rating", maintain_order=True)
     n_absent = _n_absent(hits, null, _hits_by_chance(matches, n_searched))
 
-    hits = hits.with_columns(rating=RATING).sort("rating", descending=True, maintain_order=True)
+    hits = hits.with_columns(rating=_RATING).sort("rating", descending=True, maintain_order=True)
     ratings, counts = np.unique(hits["rating"].to_numpy(), return_counts=True)
     tails = np.cumsum(null["weight"].to_numpy()[::-1])[::-1]
     if_absent = tails[np.searchsorted(null["rating"].to_numpy(), ratings[::-1])] / tails[0]
@@ -68,12 +69,24 @@ def estimate_errors(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> Er
     return Errors(by_rating, min(float(n_wrong) / max(hits.height, 1), 1.0), sizes)
 
 
+def with_qvalues(hits: pl.LazyFrame, by_rating: pl.DataFrame) -> pl.LazyFrame:
+    """A tie is a toss-up, and must not pass on the strength of the hits above it."""
+    rated = hits.with_columns(rating=_RATING).sort("rating")
+    is_tie = (pl.col("second_similarity") - pl.col("similarity") > -_TIE) & (
+        pl.col("second_similarity") > 0
+    )
+    return rated.join_asof(by_rating.lazy(), on="rating", strategy="nearest").with_columns(
+        qvalue=pl.max_horizontal("qvalue", is_tie * 0.5),
+        pvalue=pl.max_horizontal("pvalue", is_tie * 1.0),
+    )
+
+
 def _wrong_matches(matches: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """By source. The matches of one molecule weigh 1 together."""
 
     def hidden(role: Role) -> pl.DataFrame:
         weight = 1 / pl.len().over("own_molecule")
-        return matches.filter(role=role).select("similarity", rating=RATING, weight=weight)
+        return matches.filter(role=role).select("similarity", rating=_RATING, weight=weight)
 
     standards, library = hidden(Role.STANDARD), hidden(Role.PROBE)
     if (

@@ -13,9 +13,9 @@ from batchbrew.retrieval.library.fdr import (
     EVIDENCE,
     FEWEST_MOLECULES,
     FEWEST_WRONG_MATCHES,
-    RATING,
     Errors,
     estimate_errors,
+    with_qvalues,
 )
 from batchbrew.retrieval.library.ranking import DESCRIPTION, Role, best_matches
 from batchbrew.retrieval.library.similarity import Tolerance
@@ -147,9 +147,7 @@ def _range_of(rows: pl.DataFrame) -> np.ndarray:
 
 
 def _hits(matches: pl.LazyFrame, by_rating: pl.DataFrame) -> pl.LazyFrame:
-    # The nearest, since the last bit of a rating may depend on how Polars divides its rows.
-    rated = matches.filter(role=Role.STUDY).with_columns(rating=RATING).sort("rating")
-    return rated.join_asof(by_rating.lazy(), on="rating", strategy="nearest").select(_HIT)
+    return with_qvalues(matches.filter(role=Role.STUDY), by_rating).select(_HIT)
 
 
 def _notes(errors: Errors, n_hits: int, n_molecules: int) -> list[str]:
