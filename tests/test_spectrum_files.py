@@ -7,10 +7,9 @@ import polars as pl
 import pytest
 from helpers import cli
 from rdkit import Chem
+from study_files import read_spectra
 
 import batchbrew as bb
-from batchbrew.formats.io.sources import find_sources
-from batchbrew.formats.molecules.spectra import read_spectra
 from batchbrew.retrieval.spectra.adducts import parse_adduct
 from batchbrew.simulate import candidate_table
 
@@ -193,7 +192,7 @@ def msp(peaks=PEAKS, fields="", name="a"):
     ],
 )
 def test_msp_dialects(text):
-    spectra, faulty = read_spectra(None, find_sources(saved(text * 2, "s.msp")))
+    spectra, faulty = read_spectra(saved(text * 2, "s.msp"))
     expected = (76.0393, "positive", [30.0338, 48.0444], [80, 20.5])
     assert spectra["precursor_mz", "ionmode", "mzs", "intensities"].rows() == [expected] * 2
     assert faulty.is_empty()
@@ -201,7 +200,7 @@ def test_msp_dialects(text):
 
 def test_decimal_commas_in_a_table():
     text = "precursor_mz\tmzs\tintensities\n76,0393\t30,0338 48,0444\t80 20,5\n"
-    spectra, _ = read_spectra(None, find_sources(saved(text, "s.tsv")))
+    spectra, _ = read_spectra(saved(text, "s.tsv"))
     assert spectra["precursor_mz", "mzs", "intensities"].rows() == [
         (76.0393, [30.0338, 48.0444], [80, 20.5])
     ]
@@ -214,7 +213,7 @@ def test_an_empty_structure_file_is_named():
 
 def test_a_smiles_among_the_comments():
     text = msp(fields=f'Comments: "cas=1" "SMILES={GLYCINE}" "computed SMILES=C"\n')
-    assert read_spectra(None, find_sources(saved(text, "s.msp")))[0]["smiles"][0] == GLYCINE
+    assert read_spectra(saved(text, "s.msp"))[0]["smiles"][0] == GLYCINE
 
 
 GOOD = block("PEPMASS=76.0393|CHARGE=1+")
@@ -283,7 +282,7 @@ def test_the_stated_adducts_of_real_studies_are_used(shared_data):
         blocks = re.split("BEGIN IONS", text)
         fragments = "".join(part for part in blocks if "MSLEVEL=1" not in part)
         if stated := re.findall(statement, fragments):
-            adducts = read_spectra(None, find_sources(path))[0]["adduct"].drop_nulls()
+            adducts = read_spectra(path)[0]["adduct"].drop_nulls()
             shares.append(sum(parse_adduct(name) is not None for name in adducts) / len(stated))
     assert len(shares) >= 6
     assert all(0.95 < share <= 1 for share in shares)

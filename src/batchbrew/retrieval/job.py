@@ -13,9 +13,9 @@ from batchbrew.errors import listing, require
 from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.io.sources import SPECTRA, find_sources
 from batchbrew.formats.molecules.peak_lists import FAULT
-from batchbrew.formats.molecules.spectra import read_spectra
 from batchbrew.formats.tables.frames import is_frame, like
 from batchbrew.retrieval.spectra.annotated import Problems, with_truth
+from batchbrew.retrieval.spectra.reading import read_dataset
 from batchbrew.retrieval.structures.library import Library
 
 HAS_NO_PEAKS = pl.col("intensities").list.sum() == 0
@@ -61,7 +61,8 @@ def opened(
     sources = [] if is_frame(given) else find_sources(given, kinds=SPECTRA)
     with start_job(options, sources, (*outputs, "problems")) as job:
         library = Library(job.engine, cache_dir)
-        spectra, faulty = read_spectra(given, sources, extra)
+        datasets = read_dataset(job.engine, given, sources, extra)
+        spectra, faulty = (dataset.collect("Reading spectra") for dataset in datasets)
         item = pl.concat_str("spectrum_id", "place", separator=", ", ignore_nulls=True)
         (problems := Problems()).skip_faulty(faulty.with_columns(item), FAULT)
         require(spectra.height, f"No spectrum can be used. {' '.join(problems.notes())}")

@@ -6,7 +6,8 @@ from pathlib import Path
 
 _COMPRESSION = r"\.(?:gz|zst|zstd|bz2|xz)"
 _TYPES = (
-    r"pin|parquet|tsv|csv|tab|txt|xlsx|pepxml|pep\.xml|xml|mzid|idxml|psms|mgf|msp|json|smi|sdf"
+    r"pin|parquet|tsv|csv|tab|txt|xlsx|pepxml|pep\.xml|xml|mzid|idxml|psms|"
+    r"mgf|msp|mdmsp|mzml|json|smi|sdf"
 )
 _ENDINGS = re.compile(rf"(?:\.({_TYPES}))?({_COMPRESSION})?$", re.IGNORECASE)
 

@@ -60,6 +60,8 @@ class Walk:
 
     def _chosen(self, files: list[Path]) -> list[Path]:
         tables = [file for file in files if extension(file.name) in self.kinds]
+        # Raw runs beside an export hold the same spectra again.
+        tables = [file for file in tables if extension(file.name) != "mzml"] or tables
         if self.takes_text is not None:
             runs = {stem(file.name) for file in tables}
             texts = (f for f in files if extension(f.name) == "txt" and stem(f.name) not in runs)

@@ -17,7 +17,7 @@ from batchbrew.formats.io.paths import PathLike, as_path, is_local
 
 logger = logging.getLogger("batchbrew")
 TABLES = ("pin", "parquet", "tsv", "csv", "tab", "xlsx", "pepxml", "pep.xml", "mzid", "psms")
-SPECTRA = ("mgf", "msp", "parquet", "tsv", "csv")
+SPECTRA = ("mgf", "msp", "mzml", "parquet", "tsv", "csv")
 
 
 @dataclass(frozen=True)

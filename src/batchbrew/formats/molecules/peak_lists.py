@@ -1,45 +1,127 @@
 """MGF and MSP, in which a record is fields and then peaks."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 
 import polars as pl
 
 from batchbrew.errors import InputError
 from batchbrew.formats.io.sources import Source
-from batchbrew.formats.io.streams import read_text
-from batchbrew.formats.tables.batch import ROW, Batch, Origin
+from batchbrew.formats.io.streams import open_text, read_line
+from batchbrew.formats.tables.batch import ROW
 
-EXTENSIONS = ("mgf", "msp")
+EXTENSIONS = ("mgf", "msp", "mdmsp")
 FAULT = "__fault"
 """The column that says why a record cannot be used."""
+PLACE = "__place"
+"""The column that says where in its file a record is."""
+TWO_PRECURSORS = "it states two precursors"
 
 _NUMBER = r"[\d.]+(?:[eE][+-]?\d+)?"
 _PAIR = rf"{_NUMBER} {_NUMBER}"
+_PEAK_LINE = r"^\(?[^\S\n]*[\d.][\d.,eE+-]*(?:[^\S\n]|[:,])+[\d.]"
+# Each of these ends where a record is sure to start.
+_MGF_CUT = re.compile(rb"(?im)^(?=[ \t]*BEGIN IONS[ \t\r]*\n)")
+_MSP_CUT = re.compile(rf"(?im){_PEAK_LINE}.*\n\s*(?=[a-z].*[:=])(?!.*peaks)".encode())
+_OUTSIDE_RECORDS = r"(?i)(?:^|END IONS)\s*(?:[^\sb]|b[^e]|be[^g])"
 _FILE_WIDE = ("charge", "ionmode", "polarity", "ion", "adduct")
-_IN_COMMENTS = {"smiles": "(?:computed )?SMILES", "inchikey": "InChIKey", "precursormz": "Parent"}
+_IN_COMMENTS = {
+    "smiles": "(?:computed )?SMILES",
+    "inchi": "InChI",
+    "inchikey": "InChIKey",
+    "precursormz": "Parent",
+}
 _STRAY = "it has a line that is neither a field nor a peak"
 line, key, value, record = map(pl.col, ("line", "key", "value", "record"))
 is_peak, is_field = pl.col("is_peak"), key.is_not_null()
 is_count = key.is_in(["numpeaks", "numberofpeaks"]).fill_null(False)
 
 
-def read_records(source: Source, wanted: Collection[str]) -> Batch:
-    """A row per record: its `wanted` fields, `FAULT`, and the lists `mzs` and `intensities`."""
-    text = pl.Series("line", read_text(source).split("\n"), pl.String).str.strip_chars()
-    origins = [Origin(source.name, len(text), lambda row: f"{source.path}, line {row + 1}")]
-    lines = text.to_frame().with_row_index(ROW).with_columns(follows_blank=line.shift(1) == "")
-    lines = lines.filter(line.str.contains(r"^[^#;!/]")).with_columns(
-        is_peak=line.str.contains(r"^\(?\s*[\d.][\d.,eE+-]*[\s:,]+[\d.]")
-    )
+@dataclass(frozen=True)
+class Portion:
+    """Whole records of a file, with what the text before them means for them."""
+
+    source: Source
+    start: int = 0
+    end: int | None = None
+    """None at the end of the file."""
+    first_line: int = 0
+    file_wide: dict[str, str] = field(default_factory=dict)
+    """The fields that an MGF has stated outside its records."""
+    first_key: str | None = None
+    """The field that an MSP's records start with."""
+
+
+def blocks(portion: Portion, size: int) -> Iterator[tuple[Portion, str]]:
+    """Smaller portions of about `size` bytes, each with its text."""
+    source, end = portion.source, portion.end
     is_mgf = source.extension == "mgf"
-    records, fields, peak_lines = (_mgf if is_mgf else _msp)(lines)
+    cut, data = _MGF_CUT if is_mgf else _MSP_CUT, b""
+    with open_text(source) as stream:
+        stream.seek(portion.start)
+        while True:
+            while not (found := cut.search(data, size)):
+                if not (more := stream.read(max(size, len(data)) // 2 + 1)):
+                    break
+                data += more + read_line(stream, source)
+            stop = portion.start + found.end() if found else None
+            if end is not None and (stop is None or stop > end):
+                stop = end
+            length = len(data) if stop is None else stop - portion.start
+            text, data = data[:length].decode("utf-8-sig"), data[length:]
+            yield replace(portion, end=stop), text
+            if stop is None or stop == end:
+                return
+            first_line = portion.first_line + text.count("\n")
+            portion = replace(_after(portion, text), start=stop, first_line=first_line)
+
+
+def _after(portion: Portion, text: str) -> Portion:
+    """With what `text` means for the records that follow it."""
+    if portion.source.extension != "mgf":
+        if portion.first_key is not None:
+            return portion
+        return replace(portion, first_key=_msp_fields(_lines(text))["key"].drop_nulls().first())  # type: ignore[arg-type]
+    if not pl.Series([text]).str.contains(_OUTSIDE_RECORDS).item():
+        return portion
+    records, fields, _ = _mgf(_lines(text))
+    stated = _outside(records, fields)["key", "value"]
+    return replace(portion, file_wide=portion.file_wide | dict(stated.rows()))
+
+
+def _lines(text: str, first_line: int = 0) -> pl.DataFrame:
+    """Those that are neither blank nor a remark."""
+    lines = pl.Series("line", [text]).str.split("\n").explode().to_frame()
+    return (
+        lines.lazy()
+        .with_row_index(ROW, first_line)
+        .with_columns(line.str.strip_chars())
+        .with_columns(follows_blank=line.shift(1) == "")
+        .filter(line.str.contains(r"^[^#;!/]"))
+        .with_columns(is_peak=line.str.contains(_PEAK_LINE))
+        .collect(engine="in-memory")
+    )
+
+
+def read_records(portion: Portion, wanted: Collection[str], size: int) -> Iterator[pl.DataFrame]:
+    """A row per record: its `wanted` fields, `FAULT`, `PLACE`, `mzs` and `intensities`."""
+    for block, text in blocks(portion, size):
+        yield _records(block, text, wanted)
+
+
+def _records(block: Portion, text: str, wanted: Collection[str]) -> pl.DataFrame:
+    lines, is_mgf = _lines(text, block.first_line), block.source.extension == "mgf"
+    records, fields, peak_lines = _mgf(lines) if is_mgf else _msp(lines, block.first_key)
+    if is_mgf:
+        fields = pl.concat([fields, *_inherited(records, fields, block.file_wide)])
     records = _with(records, _peaks(peak_lines.join(records["record", "n_peaks"], on="record")))
     missing = pl.col("n_peaks") - pl.col("mzs").list.len().fill_null(0)
     is_open = pl.col("is_open") if is_mgf else missing > 0
-    if (last := records.tail(1).filter(is_open)).height:
+    if block.end is None and (last := records.tail(1).filter(is_open)).height:
         raise InputError(
-            f"{origins[0].locate(last[ROW][0])}: the last record is not whole, so the file may be "
-            "cut off. Export it again, or remove that record."
+            f"{block.source.path}, line {last[ROW][0] + 1}: the last record is not whole, so the "
+            "file may be cut off. Export it again, or remove that record."
         )
     is_repeated = key.is_in(["pepmass", "precursormz"]) & (value.n_unique().over(record, key) > 1)
     fields = fields.filter(key.is_in(list(wanted)), ~key.is_in(["record", "mzs", "intensities"]))
@@ -49,11 +131,12 @@ def read_records(source: Source, wanted: Collection[str]) -> Batch:
         .when(missing != 0)
         .then(pl.lit("it does not have the number of peaks that it states"))
         .when(record.is_in(fields.filter(is_repeated)["record"].implode()))
-        .then(pl.lit("it states two precursors"))
+        .then(pl.lit(TWO_PRECURSORS))
     )
-    records = records.select(ROW, "record", "mzs", "intensities", fault.alias(FAULT))
+    place = pl.format("line {}", pl.col(ROW) + 1)
+    records = records.select("record", "mzs", "intensities", fault.alias(FAULT), place.alias(PLACE))
     fields = fields.pivot("key", index="record", values="value", aggregate_function="first")
-    return Batch(_with(records, fields).drop("record"), origins)
+    return _with(records, fields).drop("record")
 
 
 def _with(records: pl.DataFrame, part: pl.DataFrame) -> pl.DataFrame:
@@ -98,28 +181,45 @@ def _mgf(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]
         n_peaks=pl.lit(None, pl.Int64),
     )
     fields = lines.select("record", "key", "value").filter(value != "")
-    # A field outside the records holds for those that follow, unless they have their own.
-    outside = fields.filter(key.is_in(_FILE_WIDE)).join(records, on="record", how="anti")
-    inherited = [
-        records.select("record").join_asof(stated.sort("record"), on="record").drop_nulls()
-        for stated in outside.partition_by("key")
+    return records, fields, lines.filter(is_peak)[ROW, "record", "line"]
+
+
+def _outside(records: pl.DataFrame, fields: pl.DataFrame) -> pl.DataFrame:
+    stated = fields.filter(key.is_in(_FILE_WIDE))
+    return stated.join(records, on="record", how="anti", maintain_order="left")
+
+
+def _inherited(
+    records: pl.DataFrame, fields: pl.DataFrame, earlier: dict[str, str]
+) -> list[pl.DataFrame]:
+    """A field outside the records holds for those that follow, unless they have their own."""
+    before = pl.DataFrame([(0, *item) for item in earlier.items()], fields.schema, orient="row")
+    return [
+        records.select("record").join_asof(stated, on="record").drop_nulls()
+        for stated in pl.concat([before, _outside(records, fields)]).partition_by("key")
     ]
-    return records, pl.concat([fields, *inherited]), lines.filter(is_peak)[ROW, "record", "line"]
 
 
-def _msp(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """The records, their fields, and their lines of peaks."""
+def _msp_fields(lines: pl.DataFrame) -> pl.DataFrame:
     # mzVault writes `MS:1009003|Name = value`, and the polarity as a term without a value.
     text = line.str.replace(r"^MS:\d+\|(\w+tive) scan$", "ionmode:$1")
     text = text.str.replace(r"^MS:\d+\|([^=]*)=?", "$1:")
-    lines = _with_fields(lines, text.str.replace("[:=]", ":"), ":")
+    return _with_fields(lines, text.str.replace("[:=]", ":"), ":")
+
+
+def _msp(
+    lines: pl.DataFrame, first_key: str | None
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """The records, their fields, and their lines of peaks."""
+    lines = _msp_fields(lines)
 
     def previous(flag: pl.Expr) -> pl.Expr:
         return pl.when(is_peak | is_field).then(flag).forward_fill().shift(1).fill_null(False)
 
     # The second line of a comment may start with numbers.
     lines = lines.with_columns(is_peak & ~is_count.shift(-1, fill_value=False))
-    is_title = (key == key.drop_nulls().first()) & (pl.col("follows_blank") | previous(is_count))
+    title = key.drop_nulls().first() if first_key is None else pl.lit(first_key)
+    is_title = (key == title) & (pl.col("follows_blank") | previous(is_count))
     begins = is_field & (previous(is_peak) | previous(is_count & (value == "0")) | is_title)
     lines = lines.with_columns(record=begins.fill_null(False).cum_sum())
     others = lines.filter(~is_peak).with_columns(
