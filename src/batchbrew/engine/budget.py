@@ -4,7 +4,7 @@ import math
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -35,19 +35,32 @@ class Budget:
     """What the limit leaves for data."""
     limit: int | None = None
     """The caller's own. A default is only an aim, and refuses no job."""
+    processes: int = 0
+    """How many worker processes the limit has room for, beside the driver."""
 
     @classmethod
     def within(cls, limit: int, workers: int, on_ray: bool, is_given: bool = False) -> "Budget":
         """`limit` and `workers` are those of one machine."""
         processes = 1 + on_ray * (_PROCESSES_PER_RAY_NODE + workers / 2)
-        fixed = int(processes * float(os.environ.get(_OVERHEAD_VARIABLE, _PROCESS_MB)) * _MB)
+        fixed = int(processes * _process_bytes())
         if is_given:
             least = fixed * (1 + _LEAST_ROOM)
             _require(limit, least, "Ray and its workers" if on_ray else "a process")
         free = limit - fixed if is_given else max(limit - fixed, int(limit * _SMALLEST_SHARE))
+        return cls._sharing(free, workers, on_ray, limit if is_given else None)
+
+    @classmethod
+    def _sharing(cls, free: int, workers: int, on_ray: bool, limit: int | None) -> "Budget":
         partition = min(free // (2 * workers * _COPIES_PER_STAGE), _LARGEST_PARTITION)
-        held = 0 if on_ray else free // 3
-        return cls(max(partition, _MB // 16), held, workers, free, limit if is_given else None)
+        return cls(max(partition, _MB // 16), 0 if on_ray else free // 3, workers, free, limit)
+
+    def with_processes(self, most: int) -> "Budget":
+        """Worker processes may take half of what is free. A lone one would gain nothing."""
+        count = min(most, self.free // max(2 * _process_bytes(), 1))
+        if count < 2:
+            return self
+        free = self.free - count * _process_bytes()
+        return replace(self._sharing(free, self.workers, False, self.limit), processes=count)
 
     def tasks_at_once(self, task_bytes: float, what: str) -> int | None:
         """How many tasks that cannot be divided fit, if not one for each worker."""
@@ -65,6 +78,10 @@ class Budget:
     def block_bytes(self) -> int:
         """How much text to parse at a time."""
         return min(self.partition_bytes // 2, 16 * _MB)
+
+
+def _process_bytes() -> int:
+    return int(float(os.environ.get(_OVERHEAD_VARIABLE, _PROCESS_MB)) * _MB)
 
 
 def _require(limit: int, least: float, what: str) -> None:

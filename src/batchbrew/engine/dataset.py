@@ -46,7 +46,7 @@ class Dataset:
 
     def __add__(self, other: "Dataset") -> "Dataset":
         """The partitions of both, which must share no value of a column that is whole in both."""
-        partitions = [*self._planned(), *other._planned()]
+        partitions = [*self.planned(), *other.planned()]
         return Dataset(
             self.engine, partitions, self.whole & other.whole, self.leases + other.leases
         )
@@ -120,7 +120,7 @@ class Dataset:
         """Each row in the partition that `number_of` gives it."""
         if n_partitions == 1:
             return self.gathered(name)
-        partitions, lease = exchange(self.engine, name, self._planned(), number_of, n_partitions)
+        partitions, lease = exchange(self.engine, name, self.planned(), number_of, n_partitions)
         return Dataset(self.engine, partitions, leases=(lease,))
 
     def gathered(self, name: str) -> "Dataset":
@@ -143,7 +143,7 @@ class Dataset:
             return replace(joined, leases=self.leases + other.leases)
         n_buckets = other._n_buckets
         key_bucket = partial(_key_bucket, on[0], n_buckets)
-        asking = [p.then(partial(_keys, on=on, origin=n)) for n, p in enumerate(self._planned())]
+        asking = [p.then(partial(_keys, on=on, origin=n)) for n, p in enumerate(self.planned())]
         asked = replace(self, partitions=asking, steps=()).by_number(name, key_bucket, n_buckets)
         answers = asked._beside(other.by_number(name, key_bucket, n_buckets), on)
         returned = answers.by_number(name, _origin, len(self.partitions))
@@ -151,11 +151,11 @@ class Dataset:
 
     def _beside(self, other: "Dataset", on: Sequence[str]) -> "Dataset":
         """Join each partition to the other's of the same number."""
-        pairs = zip(self._planned(), other._planned(), strict=True)
+        pairs = zip(self.planned(), other.planned(), strict=True)
         partitions = [own.then(partial(_joined, table=table, on=on)) for own, table in pairs]
         return replace(self, partitions=partitions, leases=self.leases + other.leases, steps=())
 
-    def _planned(self) -> list[Partition]:
+    def planned(self) -> list[Partition]:
         return [partition.then(*self.steps) for partition in self.partitions]
 
     @property

@@ -3,13 +3,13 @@
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
 from batchbrew.engine.budget import Budget
-from batchbrew.engine.executors.local import Executor, ProcessExecutor, ThreadExecutor
+from batchbrew.engine.executors.local import Executor, ThreadExecutor
 from batchbrew.engine.resume import Records
 from batchbrew.engine.store import Piece, Store
 
@@ -81,14 +81,13 @@ class Engine:
         """This engine, for stages that fit models. On Ray, each gets a pool of actors."""
         return replace(self, _on_actors=True)
 
-    @contextmanager
-    def in_processes(self, worthwhile: bool) -> Iterator["Engine"]:
+    def in_processes(self, worthwhile: bool) -> "Engine":
         """This engine, with processes in place of threads, for stages that hold the GIL."""
-        if worthwhile and isinstance(self.executor, ThreadExecutor) and self.executor.workers > 1:
-            with closing(ProcessExecutor(self.executor.workers)) as processes:
-                yield replace(self, executor=processes, records=None)
-        else:
-            yield self
+        if not (worthwhile and isinstance(self.executor, ThreadExecutor)):
+            return self
+        if self.budget.processes:
+            return replace(self, executor=self.executor.processes(self.budget.processes))
+        return replace(self, _at_once=1)  # more threads would only take more memory
 
     def buckets_for(self, size: float) -> int:
         """How many partitions to make of `size` bytes."""

@@ -30,6 +30,7 @@ from batchbrew.formats.results.tables import FORMATS, scan_table
 
 logger = logging.getLogger("batchbrew")
 _REPORT = "report.html"
+_LONG_HEAVY_JOB = 1 << 20
 Renderer = Callable[[Mapping[str, Any]], bytes]
 
 
@@ -121,12 +122,15 @@ def start_job(
     recipe: Callable[[], object] | None = None,
     other_bytes: int = 0,
     output: OutputFolder | None = None,
+    is_heavy: bool = False,
 ) -> Iterator[Job]:
     """`outputs` names the tables and documents that the job writes.
 
     The repr of `recipe()` must hold all else that decides the result. Without it, nothing resumes.
     `other_bytes` is the size of what the job reads besides its sources.
     `output` is for a caller that has entered `locked_output` already.
+    `is_heavy` is for a job that computes much from each byte. It leaves room for worker processes,
+    and can resume even if its input fits in memory.
     """
     with ExitStack() as stack:
         output = output or stack.enter_context(locked_output(options))
@@ -139,7 +143,8 @@ def start_job(
         cleanup = stack.enter_context(ExitStack())
         store = Store(folder, 0, output.table_format if output else None)
         resumable = output is not None and sources and recipe is not None
-        with _engine(options, sources, store, recipe if resumable else None, other_bytes) as engine:
+        recipe = recipe if resumable else None
+        with _engine(options, sources, store, recipe, other_bytes, is_heavy) as engine:
             cleanup.callback(_remove_work, folder, output)
             job = Job(engine, output, report, list(sources))
             try:
@@ -162,13 +167,17 @@ def _engine(
     store: Store,
     recipe: Callable[[], object] | None,
     other_bytes: int,
+    is_heavy: bool,
 ) -> Iterator[Engine]:
     n_partitions = options.get("n_partitions")
     require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
     with _executor(options, sources, store.folder) as (executor, budget):
-        fits = 1.2 * sum(map(expected_bytes, sources), other_bytes) < budget.held_bytes
+        if is_heavy and isinstance(executor, ThreadExecutor):
+            budget = budget.with_processes(executor.workers)
+        size = sum(map(expected_bytes, sources), other_bytes)
+        fits, is_long = 1.2 * size < budget.held_bytes, is_heavy and size > _LONG_HEAVY_JOB
         records = None
-        if recipe is not None and (not fits or options.get("work_dir")):
+        if recipe is not None and (not fits or is_long or options.get("work_dir")):
             job = repr((__version__, sources, recipe(), store.table_format, n_partitions)).encode()
             plan = Plan(hashlib.sha256(job).hexdigest(), executor.workers, budget.partition_bytes)
             records = Records(store.folder, plan)

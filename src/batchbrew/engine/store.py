@@ -36,6 +36,12 @@ class Piece:
     first_row: int | None = None
     """Set where the piece is only some of the rows of its frame or file."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """Only its own rows travel to another process."""
+        if self.frame is None or self.first_row is None:
+            return vars(self)
+        return vars(self) | {"frame": self.read(), "first_row": None}
+
     def part(self, first: int, rows: int) -> "Piece":
         size = self.size * rows // max(self.rows, 1)
         return replace(self, rows=rows, size=size, first_row=first)

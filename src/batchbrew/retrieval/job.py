@@ -1,33 +1,101 @@
-"""What the jobs on spectra share: reading them, and accounting for those that are left out."""
+"""What the jobs on spectra share: their inputs, the cache, and stages that report problems."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import polars as pl
 
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.engine import Engine
 from batchbrew.engine.job import Job, JobOptions, start_job
-from batchbrew.engine.store import TablePart
-from batchbrew.errors import listing, require
+from batchbrew.engine.store import Partition, Piece, Store, TablePart
+from batchbrew.errors import InputError, listing
 from batchbrew.formats.io.paths import PathLike
-from batchbrew.formats.io.sources import SPECTRA, find_sources
+from batchbrew.formats.io.sources import SPECTRA, Source, find_sources
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.tables.frames import is_frame, like
-from batchbrew.retrieval.spectra.annotated import Problems, with_truth
+from batchbrew.retrieval.problems import Log, Problems
 from batchbrew.retrieval.spectra.reading import read_dataset
-from batchbrew.retrieval.structures.library import Library
+from batchbrew.retrieval.structures.cache import StructureCache
+from batchbrew.retrieval.structures.description import REVISION
 
-HAS_NO_PEAKS = pl.col("intensities").list.sum() == 0
+R = TypeVar("R")
+STRUCTURES_PER_TASK = 2000
+"""For RDKit. Fewer than these are not worth starting processes for."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Input:
+    given: Any
+    sources: Sequence[Source]
+    """None for a frame or a dict."""
+
+    @classmethod
+    def of(cls, given: Any, kinds: Collection[str] = SPECTRA) -> "Input":
+        is_in_memory = is_frame(given) or isinstance(given, Mapping)
+        return cls(given, [] if is_in_memory else find_sources(given, kinds))
+
+
+@dataclass(frozen=True)
 class Work:
     job: Job
     given: Any
-    spectra: pl.DataFrame
-    library: Library
+    """The first input, whose kind of frame the results take."""
+    cache: StructureCache
     problems: Problems
+    kind: str = "spectrum"
+
+    @property
+    def engine(self) -> Engine:
+        return self.job.engine
+
+    def about(self, kind: str) -> "Work":
+        """The same work, for spectra whose problems go by another name."""
+        return replace(self, kind=kind)
+
+    def read(self, spectra: Input, extra: Sequence[str] = ()) -> Dataset:
+        usable, faulty = read_dataset(self.engine, spectra.given, spectra.sources, extra)
+        if faulty.rows:
+            self.check("Reading", faulty, _note_faults)
+        return usable
+
+    def map(
+        self, name: str, stage: Callable[..., R], items: Sequence[Any], slow: bool, /, **shared: Any
+    ) -> list[R]:
+        """`stage(item, store, log, **shared)` for each item. `slow` ones get processes."""
+        done = self.engine.in_processes(slow and len(items) > 1).map(
+            name, _logged, items, _stage=stage, _log=self._log(), **shared
+        )
+        self.problems.add(problems for _, problems in done)
+        return [result for result, _ in done]
+
+    def apply(
+        self, name: str, rows: Dataset, step: Callable[..., pl.DataFrame], **given: Any
+    ) -> Dataset:
+        """Store `step(rows: DataFrame, log, **given)` for each partition."""
+        pieces = self.map(name, _applied, rows.planned(), False, _step=step, **given)
+        return Dataset.of(self.engine, pieces, rows.whole)
+
+    def check(self, name: str, rows: Dataset, step: Callable[..., None], **given: Any) -> None:
+        """Like `apply`, for a step that only notes problems."""
+        self.map(name, _checked, rows.planned(), False, _step=step, **given)
+
+    @contextmanager
+    def logging(self) -> Iterator[Log]:
+        """For what the driver itself finds."""
+        yield (log := Log(*self._log()))
+        if (problems := log.table()) is not None:
+            self.problems.add([self.engine.store.put(problems)])
+
+    def require_any(self, rows: Dataset, lack: str = "No spectrum is left to work on.") -> Dataset:
+        if not rows.rows:
+            raise InputError(" ".join([lack, *self.problems.notes()]))
+        return rows
+
+    def emit(self, rows: Dataset) -> list[TablePart]:
+        return rows.each("Writing", _emitted)
 
     def finish(
         self,
@@ -35,45 +103,76 @@ class Work:
         summary: dict[str, Any],
         files: Mapping[str, bytes],
     ) -> dict[str, Any]:
-        tables["problems"] = [self.job.engine.store.emit(self.problems.table())]
-        summary["notes"] = self.problems.notes()
+        summary["notes"] = [*self.problems.notes(), *summary.get("notes", ())]
+        tables["problems"] = self.emit(self.problems.table())
         results = self.job.finish(tables, summary, files)
         if is_frame(self.given):
+            self.job.lends_work_files = False
             return {name: like(self.given, table.collect()) for name, table in results.items()}
         return dict(results)
 
-    def annotated(self) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The spectra whose structure is known, and those structures."""
-        structures = self.library.structures(self.spectra["smiles"]).drop_nulls("inchikey")
-        spectra = with_truth(self.spectra, structures, self.problems)
-        is_unknown = ~pl.col("smiles").is_in(structures["smiles"].implode()).fill_null(False)
-        return self.problems.without(spectra, is_unknown, "it has no structure"), structures
+    def _log(self) -> tuple[str, int]:
+        return self.kind, self.problems.first_check()
 
 
 @contextmanager
 def opened(
-    given: Any,
+    inputs: Sequence[Input],
     outputs: Sequence[str],
     cache_dir: PathLike | None,
     options: JobOptions,
-    extra: Sequence[str] = (),
+    settings: object = None,
 ) -> Iterator[Work]:
-    sources = [] if is_frame(given) else find_sources(given, kinds=SPECTRA)
-    with start_job(options, sources, (*outputs, "problems")) as job:
-        library = Library(job.engine, cache_dir)
-        datasets = read_dataset(job.engine, given, sources, extra)
-        spectra, faulty = (dataset.collect("Reading spectra") for dataset in datasets)
-        item = pl.concat_str("spectrum_id", "place", separator=", ", ignore_nulls=True)
-        (problems := Problems()).skip_faulty(faulty.with_columns(item), FAULT)
-        require(spectra.height, f"No spectrum can be used. {' '.join(problems.notes())}")
-        yield Work(job, given, spectra.sort("run", "spectrum_id"), library, problems)
+    """A job on files resumes if it has `settings`, whose repr holds all else that it depends on."""
+    sources = [source for given in inputs for source in given.sources]
+    resumes = settings is not None and all(given.sources for given in inputs)
+    recipe = [len(given.sources) for given in inputs], REVISION, settings
+    with start_job(
+        options,
+        sources,
+        (*outputs, "problems"),
+        (lambda: recipe) if resumes else None,
+        is_heavy=True,
+    ) as job:
+        yield Work(job, inputs[0].given, StructureCache.at(cache_dir), Problems(job.engine))
 
 
-def only_fold(spectra: pl.DataFrame, fold: str) -> pl.DataFrame:
-    rows = spectra.filter(pl.col("fold").str.to_lowercase() == fold.lower())
-    require(
-        rows.height,
-        f"No spectrum has the fold {fold!r}. The folds are "
-        f"{listing(spectra['fold'].unique().sort())}.",
-    )
+def only_fold(spectra: Dataset, fold: str) -> Dataset:
+    rows = spectra.map(_of_fold, fold=fold.lower()).checkpoint("Folds")
+    if not rows.rows:
+        folds = spectra.select(pl.col("fold").unique()).collect("Folds")["fold"].unique().sort()
+        raise InputError(f"No spectrum has the fold {fold!r}. The folds are {listing(folds)}.")
     return rows
+
+
+def _of_fold(spectra: pl.LazyFrame, fold: str) -> pl.LazyFrame:
+    return spectra.filter(pl.col("fold").str.to_lowercase() == fold)
+
+
+def _note_faults(records: pl.DataFrame, log: Log) -> None:
+    name = pl.concat_str("spectrum_id", "place", separator=", ", ignore_nulls=True)
+    log.note(records.with_columns(name), "skipped: " + pl.col(FAULT))
+
+
+def _logged(
+    item: Any, store: Store, _stage: Callable[..., R], _log: tuple[str, int], **shared: Any
+) -> tuple[R, Piece | None]:
+    result = _stage(item, store, log := Log(*_log), **shared)
+    problems = log.table()
+    return result, None if problems is None else store.put(problems)
+
+
+def _applied(
+    rows: Partition, store: Store, log: Log, _step: Callable[..., pl.DataFrame], **given: Any
+) -> Piece:
+    return store.put(_step(rows.read(), log, **given))
+
+
+def _checked(
+    rows: Partition, store: Store, log: Log, _step: Callable[..., None], **given: Any
+) -> None:
+    _step(rows.read(), log, **given)
+
+
+def _emitted(rows: Partition, store: Store) -> TablePart:
+    return store.emit(rows.read())

@@ -1,6 +1,6 @@
 """`retrieve`: spectra and structures to scored candidates."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Unpack
 
@@ -9,21 +9,23 @@ import polars as pl
 from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
 from batchbrew.formats.io.paths import PathLike
-from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY, stamp
-from batchbrew.formats.tables.frames import Files, Frame, Kind, is_frame
+from batchbrew.formats.molecules.structure_files import KINDS, LABELS
+from batchbrew.formats.tables.frames import Files, Frame, Kind
+from batchbrew.retrieval.candidates import Scorer, score_candidates
 from batchbrew.retrieval.evidence import peaks as evidence
-from batchbrew.retrieval.evidence.fragments import MOST_ATOMS
 from batchbrew.retrieval.evidence.network import FingerprintModel
-from batchbrew.retrieval.evidence.scoring import score_lists
-from batchbrew.retrieval.job import HAS_NO_PEAKS, Work, only_fold, opened
-from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems, with_truth
-from batchbrew.retrieval.spectra.ions import Assumptions, find_ions, gathered, note_contradictions
-from batchbrew.retrieval.structures.description import IS_TOO_LARGE
+from batchbrew.retrieval.job import Input, only_fold, opened
+from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, searchable, with_truth
+from batchbrew.retrieval.spectra.ions import (
+    SPECTRUM_KEY,
+    Assumptions,
+    find_ions,
+    note_contradictions,
+)
 from batchbrew.retrieval.structures.lookup import Lookup, Search
 from batchbrew.stats.hashing import hash_text, seeded
-
-_PAIRS_PER_TASK = 50_000
 
 
 @dataclass(repr=False)
@@ -86,135 +88,59 @@ def retrieve(
     assumed = Assumptions.of(polarity, adducts)
     if not (model is None or isinstance(model, FingerprintModel)):
         model = FingerprintModel.load(model)
-    candidates = list(candidates) if isinstance(candidates, Iterator) else candidates
-    with opened(spectra, ["candidates"], cache_dir, options) as work:
-        engine = work.job.engine
-        table = only_fold(work.spectra, fold) if fold else work.spectra
-        table, tasks = _matched(work, table, candidates, Search(by, ppm), assumed)
-        with engine.in_processes(len(tasks) > 1) as pool:
-            scored = pool.map("Scoring", score_lists, tasks, model=model, fragment_ppm=fragment_ppm)
-        scored = gathered(scored, table, work.library)
+    inputs = Input.of(spectra), Input.of(candidates, KINDS)
+    search = Search.of(inputs[1], by, ppm)
+    scored_by = stamp(
+        model=model.digest() if model else "none",
+        evidence=evidence.REVISION,
+        **search.settings,
+        fragment_ppm=fragment_ppm,
+        max_candidates=max_candidates or "all",
+    )
+    trained_on = None if model is None or model.molecules is None else pl.Series(model.molecules)
+    settings = scored_by, search, assumed, fold, seed
+    with opened(inputs, ["candidates"], cache_dir, options, settings) as work:
+        rows = work.require_any(work.read(inputs[0]), "No spectrum can be used.")
+        rows = work.require_any(searchable(work, only_fold(rows, fold) if fold else rows))
+        lookup = Lookup.of(work, inputs[1], search)
+        rows = work.require_any(find_ions(work, with_truth(work, rows), assumed, lookup.fitting))
+        note_contradictions(work, rows, ppm)
+        rows = work.require_any(score_candidates(work, rows, lookup, Scorer(model, fragment_ppm)))
         if max_candidates:
-            scored = _best(scored, max_candidates, seed, work.problems)
-        scored_by = stamp(
-            model=model.digest() if model else "none",
-            evidence=evidence.REVISION,
-            **_search_settings(candidates, by, ppm),
-            fragment_ppm=fragment_ppm,
-            max_candidates=max_candidates or "all",
-        )
-        scored = [_with_origin(part, scored_by, model) for part in scored]
-        unknown = [] if table["truth"].count() else ["is_correct", "molecule"]
-        unknown += ["run"] if (table["run"] == "").all() else []
+            rows = work.apply("Cutting", rows, _best, most=max_candidates, seed=seed)
+        counts = rows.select(
+            spectra=pl.col(SPECTRUM_KEY).n_unique(),
+            known=pl.col("molecule").count(),
+            in_runs=(pl.col("run") != "").sum(),
+        ).collect("Counting")
+        unused = [SPECTRUM_KEY, *(label for label in LABELS if label not in lookup.labels)]
+        unused += [] if counts["known"].max() else ["is_correct", "molecule"]
+        unused += [] if counts["in_runs"].max() else ["run"]
         summary = {
             "job": "retrieve",
-            "n_spectra": table.n_unique(SPECTRUM),
-            "n_candidates": sum(part.height for part in scored),
+            "n_spectra": counts["spectra"].sum(),
+            "n_candidates": rows.rows,
             "scored_by": scored_by,
             "score": "cosine" if model else "fragment evidence",
         }
-        tables = work.finish(
-            {"candidates": [engine.store.emit(part.drop(unknown)) for part in scored]}, summary, {}
-        )
+        rows = rows.select(pl.exclude(unused))
+        rows = rows.map(with_origin, scored_by=scored_by, trained_on=trained_on)
+        tables = work.finish({"candidates": work.emit(rows)}, summary, {})
     return Retrieval(tables["candidates"], tables["problems"], summary)
 
 
-def _search_settings(candidates: Any, by: str, ppm: float) -> dict[str, str | float]:
-    """Only those that had a part in making the lists."""
-    if isinstance(candidates, Mapping) or (
-        not is_frame(candidates)
-        and find_sources(candidates, note=lambda _: None)[0].extension == "json"
-    ):
-        return {"by": "lists"}
-    return {"by": by, "ppm": ppm} if by == "mass" else {"by": by}
+def with_origin(rows: pl.LazyFrame, scored_by: str, trained_on: pl.Series | None) -> pl.LazyFrame:
+    """Add the columns by which a calibration knows what it may be applied to."""
+    if trained_on is not None:
+        is_trained_on = pl.col("candidate_id").is_in(trained_on.implode())
+        rows = rows.with_columns(is_trained_on.alias(IN_TRAINING))
+    return rows.with_columns(pl.lit(scored_by).alias(SCORED_BY))
 
 
-def _with_origin(
-    part: pl.DataFrame, scored_by: str, model: FingerprintModel | None
-) -> pl.DataFrame:
-    if model and model.molecules is not None:
-        part = part.with_columns(
-            pl.col("candidate_id").is_in(pl.Series(model.molecules).implode()).alias(IN_TRAINING)
-        )
-    return part.with_columns(pl.lit(scored_by).alias(SCORED_BY))
-
-
-def _best(
-    scored: list[pl.DataFrame], most: int, seed: int, problems: Problems
-) -> list[pl.DataFrame]:
+def _best(rows: pl.DataFrame, log: Log, most: int, seed: int) -> pl.DataFrame:
     """A hash settles ties, so that neither the order of a list nor the truth can."""
-    place = pl.int_range(pl.len()).over("run", "spectrum_id", order_by=[-pl.col("score"), "draw"])
-    ranked = [
-        part.with_columns(draw=seeded(hash_text(part["candidate_id"]), seed, "cap")).with_columns(
-            place=place
-        )
-        for part in scored
-    ]
-    problems.note(
-        pl.concat(part.filter(place=most) for part in ranked), f"had its list cut to {most}"
-    )
-    return [part.filter(pl.col("place") < most).drop("draw", "place") for part in ranked]
-
-
-def _matched(
-    work: Work, spectra: pl.DataFrame, candidates: Any, search: Search, assumed: Assumptions
-) -> tuple[pl.DataFrame, list[tuple[pl.DataFrame, pl.DataFrame]]]:
-    """The spectra that have candidates, once for each adduct, and the tasks that score them."""
-    problems = work.problems
-    spectra = _searchable(spectra, problems)
-    lookup = Lookup.of(candidates, search, work.library, problems)
-    spectra = find_ions(spectra, assumed, lookup.fitting, work.library, problems)
-    note_contradictions(spectra, search.ppm, work.library, problems)
-    spectra, lists = lookup.lists(spectra)
-    structures = work.library.structures(pl.concat([lists["smiles"], spectra["smiles"]]))
-    _note_structures(structures.join(lists, on="smiles", how="semi"), problems)
-    # Stereoisomers and salts of one structure are one candidate.
-    lists = (
-        lists.join(structures["smiles", "inchikey"].drop_nulls(), on="smiles")
-        .sort("list", "inchikey", "smiles")
-        .unique(["list", "inchikey"], keep="first", maintain_order=True)
-    )
-    spectra = with_truth(spectra, structures, problems)
-    is_unmatched = ~pl.col("list").is_in(lists["list"].implode())
-    spectra = problems.without(spectra, is_unmatched.all().over(SPECTRUM), "it has no candidates")
-    spectra = spectra.filter(~is_unmatched)
-    return spectra, _tasks(spectra, lists, structures.drop("inchikey"))
-
-
-def _searchable(spectra: pl.DataFrame, problems: Problems) -> pl.DataFrame:
-    spectra = problems.without(spectra, HAS_NO_PEAKS, "it has no peaks")
-    is_missing = ~(pl.col("precursor_mz").fill_nan(None) > 0).fill_null(False)
-    return problems.without(spectra, is_missing, "it has no precursor m/z")
-
-
-def _note_structures(structures: pl.DataFrame, problems: Problems) -> None:
-    is_parsed = pl.col("inchikey").is_not_null()
-    for condition, problem in [
-        (~is_parsed, "skipped: it does not parse"),
-        (
-            is_parsed & pl.col("smiles").str.contains(".", literal=True),
-            "is a salt, so its largest part is used",
-        ),
-        (IS_TOO_LARGE, f"has over {MOST_ATOMS} atoms, so it is not fragmented"),
-    ]:
-        problems.add(structures.filter(condition)["smiles"], "structure", problem)
-
-
-def _tasks(
-    spectra: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame
-) -> list[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Whole lists with their spectra, in bundles of about equal work."""
-    sizes = (
-        spectra.group_by("list")
-        .len()
-        .join(lists.group_by("list").len("width"), on="list")
-        .sort("list")
-    )
-    work = (pl.col("len").cast(pl.Int64) + 2) * pl.col("width")
-    tasks = sizes.select("list", task=work.cum_sum() // _PAIRS_PER_TASK)
-    lists = lists.join(structures, on="smiles", maintain_order="left")
-    own_spectra, own_lists = (
-        t.join(tasks, on="list", maintain_order="left").partition_by("task", as_dict=True)
-        for t in (spectra, lists)
-    )
-    return [(own_spectra[task], own_lists[task]) for task in sorted(own_spectra)]
+    place = pl.int_range(pl.len()).over(SPECTRUM, order_by=[-pl.col("score"), "draw"])
+    draws = seeded(hash_text(rows["candidate_id"]), seed, "cap")
+    rows = rows.with_columns(draw=draws).with_columns(place=place)
+    log.note(rows.filter(place=most), f"had its list cut to {most}")
+    return rows.filter(pl.col("place") < most).drop("draw", "place")

@@ -9,8 +9,9 @@ from batchbrew.engine.job import JobOptions
 from batchbrew.errors import require, require_choice
 from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.tables.frames import Files, Kind
-from batchbrew.retrieval.job import opened
-from batchbrew.retrieval.spectra.annotated import Problems
+from batchbrew.retrieval.job import Input, opened
+from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.spectra.annotated import gathered, with_structures
 from batchbrew.retrieval.structures.description import fingerprint_matrix
 from batchbrew.stats.hashing import hash_text, seeded
 
@@ -40,15 +41,16 @@ def split(
     by = by or ("spectrum" if scenario == "S1" else "cluster")
     units = {"spectrum": pl.format("{}:{}", "run", "spectrum_id"), "molecule": pl.col("truth")}
     extra = [] if by in (*units, "cluster") else [by]
-    with opened(spectra, ["spectra"], cache_dir, options, extra) as work:
-        table, structures = work.annotated()
+    with opened([given := Input.of(spectra)], ["spectra"], cache_dir, options) as work:
+        rows = work.require_any(work.read(given, extra), "No spectrum can be used.")
+        table, structures = gathered(work, with_structures(work, rows))
         if by == "cluster":
             table = table.join(_structure_clusters(structures), on="truth", maintain_order="left")
         else:
             table = table.with_columns(unit=units.get(by, pl.col(by).cast(pl.String).fill_null("")))
-        table = table.with_columns(_folds_of_copies(table, scenario, seed, work.problems)).drop(
-            "truth", "unit"
-        )
+        with work.logging() as log:
+            folds = _folds_of_copies(table, scenario, seed, log)
+        table = table.with_columns(folds).drop("truth", "unit")
         require(
             set(table["fold"]) >= _NEEDED,
             f"There are too few units of the kind {by!r} to fill the folds (units that share "
@@ -118,9 +120,7 @@ def _joined(units: pl.Series, copies: pl.Series) -> pl.Series:
     return _first_linked(units, pl.concat(links).to_numpy().T)
 
 
-def _folds_of_copies(
-    spectra: pl.DataFrame, scenario: str, seed: int, problems: Problems
-) -> pl.Series:
+def _folds_of_copies(spectra: pl.DataFrame, scenario: str, seed: int, log: Log) -> pl.Series:
     """Only copies of one molecule flatter a model, so the others may part if folds stay empty."""
     copies = _copies(spectra)
     folds = _assign_folds(spectra, copies, scenario, seed)
@@ -129,8 +129,8 @@ def _folds_of_copies(
         folds = _assign_folds(spectra, of_molecule, scenario, seed)
     spectra = spectra.with_columns(folds, copy=copies).filter(pl.col("copy").is_duplicated())
     is_parted = pl.col("fold").n_unique().over("copy") > 1
-    problems.note(spectra.filter(~is_parted), "has an identical copy, which shares its fold")
-    problems.note(spectra.filter(is_parted), "has the peaks of another molecule in another fold")
+    log.note(spectra.filter(~is_parted), "has an identical copy, which shares its fold")
+    log.note(spectra.filter(is_parted), "has the peaks of another molecule in another fold")
     return folds
 
 

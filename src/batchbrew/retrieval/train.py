@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 import numpy as np
+import polars as pl
 
 from batchbrew.engine.job import JobOptions
 from batchbrew.engine.store import Store
@@ -11,7 +12,8 @@ from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.tables.frames import Files, Frame
 from batchbrew.retrieval.evidence import network
 from batchbrew.retrieval.evidence.network import FingerprintModel
-from batchbrew.retrieval.job import HAS_NO_PEAKS, only_fold, opened
+from batchbrew.retrieval.job import Input, only_fold, opened
+from batchbrew.retrieval.spectra.annotated import gathered, with_peaks, with_structures
 from batchbrew.retrieval.structures.description import fingerprint_matrix
 
 
@@ -26,11 +28,12 @@ def train(
 ) -> FingerprintModel:
     """Learn to predict fingerprints from annotated spectra: the `train` fold, if there is one."""
     require(members >= 1 and epochs >= 1, "members and epochs must be at least 1.")
-    with opened(spectra, network.FILES, cache_dir, options) as work:
-        if work.spectra["fold"].count():
-            work.spectra = only_fold(work.spectra, "train")
-        table, structures = work.annotated()
-        table = work.problems.without(table, HAS_NO_PEAKS, "it has no peaks")
+    with opened([given := Input.of(spectra)], network.FILES, cache_dir, options) as work:
+        rows = work.require_any(work.read(given), "No spectrum can be used.")
+        if rows.select(pl.col("fold").count()).collect("Folds")["fold"].sum():
+            rows = only_fold(rows, "train")
+        rows = work.apply("Checking", with_structures(work, rows), with_peaks)
+        table, structures = gathered(work, rows)
         table = table.join(structures.select("smiles", "bits"), on="smiles", maintain_order="left")
         peaks, fingerprints = network.binned(table), fingerprint_matrix(table["bits"])
         bins, bits = np.unique(peaks.indices), np.unique(fingerprints.indices)

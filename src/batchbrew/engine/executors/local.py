@@ -1,11 +1,19 @@
 """What runs a stage over its items. The stages are the same code in every executor."""
 
+import os
+import pickle
 import sys
+import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, Protocol
 
+import psutil
 from threadpoolctl import ThreadpoolController
 
 from batchbrew.engine.budget import usable_cores
@@ -31,6 +39,12 @@ class ThreadExecutor:
         self.threads = workers + (1 < workers == usable_cores())
         self._pool = ThreadPoolExecutor(self.threads, "batchbrew")
         self._blas = one_blas_thread()
+        self._processes: ProcessExecutor | None = None
+
+    def processes(self, count: int) -> "ProcessExecutor":
+        """One pool for the job, started when it is first asked for."""
+        self._processes = self._processes or ProcessExecutor(count)
+        return self._processes
 
     def run(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
@@ -40,6 +54,8 @@ class ThreadExecutor:
             yield futures[future], future.result()
 
     def close(self) -> None:
+        if self._processes:
+            self._processes.close()
         self._pool.shutdown(cancel_futures=True)
         self._blas.restore_original_limits()
 
@@ -62,7 +78,42 @@ class ProcessExecutor(ThreadExecutor):
         from joblib.externals.loky import ProcessPoolExecutor
 
         self.workers = workers
-        self._pool = ProcessPoolExecutor(workers, env=ONE_THREAD)
+        self._pool = ProcessPoolExecutor(
+            workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD
+        )
+
+    def run(
+        self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
+    ) -> Iterator[tuple[int, Any]]:
+        """A task may hold a large model, so it is pickled once, and each worker loads it once."""
+        from joblib.externals.loky.backend.reduction import dumps
+
+        with tempfile.TemporaryDirectory(prefix="batchbrew-", ignore_cleanup_errors=True) as folder:
+            (path := Path(folder, "task")).write_bytes(dumps(task))
+            yield from super().run(partial(_call, path), items, on_actors)
 
     def close(self) -> None:
         self._pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+
+def _call(task: Path, item: Any) -> Any:
+    return _loaded(task)(item)
+
+
+@lru_cache(maxsize=1)
+def _loaded(task: Path) -> Callable[[Any], Any]:
+    with task.open("rb") as stream:
+        return pickle.load(stream)
+
+
+def _end_with(driver: int) -> None:
+    """The workers of a killed job would otherwise wait for tasks for ever."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(driver)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

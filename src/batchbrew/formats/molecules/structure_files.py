@@ -1,22 +1,42 @@
-"""Structures to search: tables with a SMILES column, SMILES files and SD files."""
+"""Structures to search: tables with a SMILES column, SMILES files and SD files.
+
+They come in batches with the columns of `SCHEMA`, null where a source does not state one.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import polars as pl
 
 from batchbrew.formats.io.sources import TABLES, Source, Span
-from batchbrew.formats.io.streams import read_text
+from batchbrew.formats.io.streams import open_text
 from batchbrew.formats.molecules.structures import rdkit
 from batchbrew.formats.tables.batch import Header, RoleLayout, plain_name
-from batchbrew.formats.tables.frames import is_frame
-from batchbrew.formats.tables.reader import FrameSpan, read, whole_frame
+from batchbrew.formats.tables.reader import FrameSpan, read
 
-KINDS = (*TABLES, "smi", "sdf")
-_SCHEMA = {"smiles": pl.String, "mass": pl.String, "formula": pl.String}
+LINE_KINDS = ("smi", "sdf")
+KINDS = (*TABLES, *LINE_KINDS)
+LABELS = ("name", "identifier")
+SCHEMA = pl.Schema(
+    {"smiles": pl.String(), "mass": pl.Float64()} | dict.fromkeys(("formula", *LABELS), pl.String())
+)
+RECORD = "record"
+"""An SD file gives this column and `place`, until `parsed_records` has been at them."""
 _SMILES_NAME = re.compile(r"[\w.-]{0,20}smiles[\w.()-]{0,12}|smi")
 _PREFERRED = ("smiles", "canonical_smiles", "isomeric_smiles")
+# A structure takes the first of these names that it has, so common names lead.
+_NAMES = """name compound_name preferred_name common_name generic_name chebi_name cmpdname title
+    traditional_name structure_name_traditional structure_name molecule_name chemical_name
+    pubchem_iupac_traditional_name iupac_name pubchem_iupac_name systematic_name
+    structure_name_iupac"""
+# A database also lists the identifiers of others, so those that are listed most often come last.
+_IDENTIFIERS = """identifier accession database_id coconut_id lotus_id structure_wikidata dtxsid
+    lm_id compound_id id hmdb_id chebi_id chebi_accession pubchem_compound_cid compound_cid cid
+    pubchem_cid"""
+_SECOND_FIELD = r"^\s*[^\s,]+(?:\s+\|[^|]*\|)?(?:,\s*(?:\"([^\"]*)\"|([^,]*))|\s+([^\t]*))"
+_RECORD_END = re.compile(r"(?m)^\$\$\$\$.*\n?")
+_TAG = re.compile(r"(?m)^>[^<\n]*<([^>\n]+)>.*\n(.*)")
 
 
 class _SmilesNames(frozenset[str]):
@@ -26,7 +46,7 @@ class _SmilesNames(frozenset[str]):
         return bool(_SMILES_NAME.fullmatch(str(name)))
 
 
-class _StructureColumns:
+class StructureColumns:
     known = _SmilesNames(["smiles"])
 
     def resolve(self, header: Header) -> RoleLayout:
@@ -36,44 +56,98 @@ class _StructureColumns:
             or header.need("A table of structures needs it.", "smiles"),
             "mass": header.find("monoisotopic_mass", "exact_mass"),
             "formula": header.find("formula", "molecular_formula"),
+            "identifier": next(iter(_among(_IDENTIFIERS, header.columns)), None),
+            **{f"name {n}": name for n, name in enumerate(_among(_NAMES, header.columns))},
         }
         roles = {role: column for role, column in found.items() if column}
         return RoleLayout(roles, dict.fromkeys(roles.values(), pl.String()))
 
 
-def read_structures(given: Any, sources: Sequence[Source]) -> tuple[pl.DataFrame, list[str]]:
-    """`smiles`, with `mass` and `formula` where they are stated; and the unreadable records."""
-    columns = _StructureColumns()
-    spans: list[Span | FrameSpan] = [Span(s) for s in sources if s.extension not in ("smi", "sdf")]
-    if is_frame(given):
-        spans = [whole_frame(given, columns)[1]]
-    parts = [
-        pl.DataFrame({role: batch.frame[column] for role, column in layout.roles.items()})
-        for layout, batch in read(spans, columns)
-    ]
-    unreadable = []
-    for source in sources:
-        if source.extension == "smi":
-            parts.append(_smiles_file(source).to_frame())
-        elif source.extension == "sdf":
-            smiles = _sd_file(source)
-            unreadable += [f"{source.name}: record {n + 1}" for n in smiles.is_null().arg_true()]
-            parts.append(smiles.drop_nulls().to_frame())
-    table = pl.concat([pl.DataFrame(schema=_SCHEMA), *parts], how="diagonal")
-    table = table.with_columns(pl.all().str.strip_chars().replace("", None))
-    return table.cast({"mass": pl.Float64}, strict=False), unreadable
+def _among(spellings: str, columns: Sequence[str]) -> list[str]:
+    present = {plain_name(column): column for column in reversed(columns)}
+    return [present[name] for name in map(plain_name, spellings.split()) if name in present]
 
 
-def _smiles_file(source: Source) -> pl.Series:
-    """The first word of each line, below a header if there is one."""
-    lines = pl.Series("smiles", read_text(source).splitlines(), pl.String)
-    words = lines.str.extract(r"^\s*([^\s#,][^\s,]*)").drop_nulls()
-    return words[1:] if len(words) and plain_name(words[0]) in _StructureColumns.known else words
+def read_structures(spans: Sequence[Span | FrameSpan], size: int) -> Iterator[pl.DataFrame]:
+    """Batches from about `size` bytes each. SMILES files and SD files are read whole."""
+    for span in spans:
+        if isinstance(span, Span) and span.source.extension in LINE_KINDS:
+            reader = _smiles_file if span.source.extension == "smi" else _sd_file
+            yield from reader(span.source, size)
+            continue
+        for layout, batch in read([span], StructureColumns(), size):
+            cells = {role: batch.frame[column] for role, column in layout.roles.items()}
+            yield _canonical(pl.DataFrame(cells))
 
 
-def _sd_file(source: Source) -> pl.Series:
-    """Null for a record that does not parse."""
-    chem, records = rdkit(), re.split(r"(?m)^\$\$\$\$.*\n?", read_text(source))
-    molecules = (chem.MolFromMolBlock(record) for record in records if record.strip())
-    smiles = [None if m is None else chem.MolToSmiles(m) or None for m in molecules]
-    return pl.Series("smiles", smiles, pl.String)
+def _canonical(cells: pl.DataFrame) -> pl.DataFrame:
+    cells = cells.with_columns(pl.all().str.strip_chars().replace("", None))
+    names = [column for column in cells.columns if column.startswith("name")]
+    cells = cells.with_columns(name=pl.coalesce(*names, pl.lit(None, pl.String)))
+    cells = cells.with_columns(pl.lit(None).alias(name) for name in SCHEMA if name not in cells)
+    whole_number = pl.col("identifier").str.replace(r"^(\d+)\.0$", "$1")  # it was a float once
+    return cells.select(SCHEMA.names()).cast(SCHEMA, strict=False).with_columns(whole_number)
+
+
+def _blocks(source: Source, size: int) -> Iterator[str]:
+    """Of whole lines."""
+    with open_text(source) as stream:
+        while block := stream.read(size) + stream.readline():
+            yield block.decode("utf-8-sig", "replace")
+
+
+def _smiles_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
+    """Each line is a SMILES and perhaps a name, below a header if there is one."""
+    is_first = True
+    for block in _blocks(source, size):
+        line = pl.col("line")
+        cells = pl.DataFrame({"line": block.splitlines()}).select(
+            smiles=line.str.extract(r"^\s*([^\s#,][^\s,]*)"),
+            name=pl.coalesce(line.str.extract(_SECOND_FIELD, group) for group in (1, 2, 3)),
+        )
+        cells = cells.drop_nulls("smiles")
+        if is_first and cells.height:
+            has_header = plain_name(cells["smiles"][0]) in StructureColumns.known
+            cells, is_first = cells.slice(int(has_header)), False
+        yield _canonical(cells)
+
+
+def _sd_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
+    def batch(texts: list[str]) -> pl.DataFrame:
+        records = pl.DataFrame({RECORD: [t for t in texts if t.strip()]}, {RECORD: pl.String})
+        number = pl.int_range(pl.len()) + n_before + 1
+        return records.with_columns(place=f"{source.name}: record " + number.cast(pl.String))
+
+    rest, n_before = "", 0
+    for block in _blocks(source, size):
+        *texts, rest = _RECORD_END.split(rest + block)
+        yield (records := batch(texts))
+        n_before += records.height
+    yield batch([rest])
+
+
+def parsed_records(records: pl.Series) -> pl.DataFrame:
+    """Those of an SD file. `smiles` is null for one that does not parse."""
+    names = ["smiles", "mass", "formula", *LABELS]
+    rows = [_parsed_record(record) for record in records]
+    return _canonical(pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row"))
+
+
+def _parsed_record(record: str) -> tuple[Any, ...]:
+    chem, descriptors = rdkit(), rdkit("Chem.rdMolDescriptors")
+    molecule = chem.MolFromMolBlock(record)
+    if molecule is None:
+        return (None,) * len(SCHEMA)
+    tags = {tag: value.strip() for tag, value in _TAG.findall(record) if value.strip()}
+    name, identifier = (
+        next((tags[tag] for tag in _among(spellings, list(tags))), None)
+        for spellings in (_NAMES, _IDENTIFIERS)
+    )
+    title = record.partition("\n")[0].strip()
+    return (
+        chem.MolToSmiles(molecule),
+        repr(descriptors.CalcExactMolWt(molecule)),
+        descriptors.CalcMolFormula(molecule),
+        name or (title if title != identifier else None),
+        identifier,
+    )

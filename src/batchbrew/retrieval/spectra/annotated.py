@@ -1,62 +1,89 @@
-"""Spectra with their known structures, and an account of whatever cannot be used."""
+"""Spectra that can be searched, and those whose structures are known."""
 
-from dataclasses import dataclass, field
-
+import numpy as np
 import polars as pl
 
-from batchbrew.errors import listing, require
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import Lease, Partition, Piece, Scattered, Store
+from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Work
+from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.structures.cache import StructureCache
+from batchbrew.retrieval.structures.masses import with_masses
 
 SPECTRUM = ("run", "spectrum_id")
+OWN_COLUMNS = ("own_formula", "own_mass", "own_charge")
+_HAS_NO_PEAKS = pl.col("intensities").list.sum() == 0
+_NAME = "Standards"
+col = pl.col
 
 
-@dataclass
-class Problems:
-    """Nothing is dropped in silence: each item is listed with its reason."""
-
-    tables: list[pl.DataFrame] = field(default_factory=list)
-
-    def add(self, items: pl.Series, kind: str, problem: str) -> None:
-        rows = items.unique().sort().alias("item").to_frame()
-        self.tables.append(
-            rows.select(pl.lit(kind).alias("kind"), "item", problem=pl.lit(problem)).head(len(rows))
-        )
-
-    def note(self, spectra: pl.DataFrame, problem: str) -> None:
-        names = pl.concat_str(
-            pl.col("run").replace("", None), "spectrum_id", separator=": ", ignore_nulls=True
-        )
-        self.add(spectra.select(names).to_series(), "spectrum", problem)
-
-    def without(
-        self, spectra: pl.DataFrame, is_bad: pl.Expr | pl.Series, problem: str
-    ) -> pl.DataFrame:
-        self.note(spectra.filter(is_bad), f"skipped: {problem}")
-        rest = spectra.filter(~is_bad)
-        require(rest.height, f"No spectrum is left to work on. {' '.join(self.notes())}")
-        return rest
-
-    def skip_faulty(self, records: pl.DataFrame, column: str) -> None:
-        for (fault,), alike in sorted(records.partition_by(column, as_dict=True).items()):
-            self.note(alike, f"skipped: {fault}")
-
-    def table(self) -> pl.DataFrame:
-        return pl.concat(self.tables)
-
-    def notes(self) -> list[str]:
-        return [
-            f"{table.height:,} × {table['kind'][0]} {table['problem'][0]} "
-            f"({listing(table['item'], 3)})."
-            for table in self.tables
-            if table.height
-        ]
+def searchable(work: Work, spectra: Dataset) -> Dataset:
+    """Those with peaks and a precursor."""
+    return work.apply("Checking", spectra, _searchable)
 
 
-def with_truth(spectra: pl.DataFrame, structures: pl.DataFrame, problems: Problems) -> pl.DataFrame:
-    """Add `truth`, the first InChIKey block, from the SMILES or else from the given key."""
-    keys = structures.select("smiles", truth="inchikey")
-    spectra = spectra.join(keys, on="smiles", how="left", maintain_order="left")
-    unparsed = spectra.filter(pl.col("smiles").is_not_null(), pl.col("truth").is_null())
-    problems.note(unparsed, "has a SMILES that does not parse")
-    return spectra.with_columns(
-        pl.col("truth").fill_null(pl.col("inchikey").str.extract(r"^([A-Z]{14})"))
-    )
+def _searchable(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
+    is_missing = ~(col("precursor_mz").fill_nan(None) > 0).fill_null(False)
+    return log.without(with_peaks(spectra, log), is_missing, "it has no precursor m/z")
+
+
+def with_peaks(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
+    return log.without(spectra, _HAS_NO_PEAKS, "it has no peaks")
+
+
+def with_truth(work: Work, spectra: Dataset) -> Dataset:
+    """Add `truth`, the first InChIKey block, from the SMILES or else from the given key.
+
+    `own_formula`, `own_mass` and `own_charge` come from the SMILES alone.
+    """
+    if "truth" in spectra.columns:
+        return spectra
+    structures = described(work, spectra, ["inchikey", "formula", "own_mass", "own_charge"])
+    own = structures.select("smiles", *OWN_COLUMNS[1:], own_formula="formula", truth="inchikey")
+    return work.apply(_NAME, spectra.join(_NAME, own, ["smiles"]), _with_stated_truth)
+
+
+def _with_stated_truth(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
+    unparsed = spectra.filter(col("smiles").is_not_null(), col("truth").is_null())
+    log.note(unparsed, "has a SMILES that does not parse")
+    return spectra.with_columns(col("truth").fill_null(col("inchikey").str.extract("^([A-Z]{14})")))
+
+
+def with_structures(work: Work, spectra: Dataset) -> Dataset:
+    """As `with_truth`, but only the spectra whose SMILES parses."""
+    return work.apply(_NAME, with_truth(work, spectra), _with_structures)
+
+
+def _with_structures(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
+    return log.without(spectra, col("own_formula").is_null(), "it has no structure")
+
+
+def gathered(work: Work, standards: Dataset) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """On the driver: the spectra in a fixed order, and the `bits` of their structures."""
+    table = work.require_any(standards).select(pl.exclude(OWN_COLUMNS)).collect(_NAME)
+    return table.sort(SPECTRUM), described(work, standards, ["inchikey", "bits"]).collect(_NAME)
+
+
+def described(work: Work, rows: Dataset, columns: list[str]) -> Dataset:
+    """Each distinct `smiles` of the rows, with these columns of its description or its masses."""
+    smiles = rows.select(col("smiles").drop_nulls().unique()).by_key(_NAME, "smiles")
+    cut = smiles.each(_NAME, _in_tasks, cache=work.cache)
+    lease = Lease(work.engine.store, [tasks.whole for tasks, _ in cut])
+    items = [tasks[n] for tasks, _ in cut for n in range(len(tasks.row_offsets) - 1)]
+    engine = work.engine.in_processes(sum(n for _, n in cut) > STRUCTURES_PER_TASK)
+    pieces = engine.map(_NAME, _described, items, cache=work.cache, columns=columns)
+    lease.end()
+    return Dataset.of(work.engine, pieces, ["smiles"])
+
+
+def _in_tasks(rows: Partition, store: Store, cache: StructureCache) -> tuple[Scattered, int]:
+    """And how many structures the cache lacks."""
+    smiles = rows.read().unique().sort("smiles")
+    n_tasks = max(-(-smiles.height // STRUCTURES_PER_TASK), 1)
+    tasks = store.scatter(smiles, np.arange(smiles.height) % n_tasks, n_tasks)
+    return tasks, cache.describe.n_missing(smiles["smiles"])
+
+
+def _described(smiles: Piece, store: Store, cache: StructureCache, columns: list[str]) -> Piece:
+    structures = with_masses(cache.describe(smiles.read()["smiles"]), cache)
+    return store.put(structures.select("smiles", *columns))

@@ -1,31 +1,31 @@
 """Which ion each spectrum is of: its polarity, its adducts, and the mass to search for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
+from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import InputError, listing, require, require_choice
-from batchbrew.retrieval.spectra.adducts import ELECTRON, PROTON, Adduct, parse_adduct, protonated
-from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems
-from batchbrew.retrieval.structures.library import Library
+from batchbrew.retrieval.job import Work
+from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.spectra.adducts import Adduct, parse_adduct, protonated
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, with_truth
+from batchbrew.retrieval.structures.masses import MASS_ERROR
+from batchbrew.stats.hashing import combine, hash_text
 
 POLARITIES = ("positive", "negative")
+SPECTRUM_KEY = "spectrum_key"
+"""A hash of the run and the id, by which a spectrum's rows are kept together."""
+Fitting = Callable[[Work, Dataset], pl.DataFrame]
+"""The `run` and `is_negative` of those ions that have a candidate of their mass."""
 _ROUNDING = 0.01
 """How far, in Da, a library's rounded precursor may be from its structure."""
+_NAME = "Ions"
 col = pl.col
 is_negative = col("is_negative")
-
-
-def searched_mass(is_bare: pl.Expr | bool) -> pl.Expr:
-    """Of a structure with `mass` and `own_charge`. That charge stands in for protons."""
-    return col("mass") + col("own_charge") * pl.when(is_bare).then(ELECTRON).otherwise(-PROTON)
-
-
-MASS_ERROR = (searched_mass(col("is_bare")) - col("neutral_mass")).abs()
-_signs = [col("smiles").str.count_matches(sign, literal=True) for sign in ("+]", "-]")]
-MAY_BE_CHARGED = (_signs[0] != _signs[1]) | col("smiles").str.contains(r"\.|[+-][\d+-][\]:]")
-"""False for most SMILES, which spares parsing them."""
+_BY_MODE = col("ionmode") == "negative"
+_BY_CHARGE = col("charge").str.extract("([+-])") == "-"
 
 
 @dataclass(frozen=True)
@@ -66,162 +66,169 @@ class Assumptions:
 
 
 def find_ions(
-    spectra: pl.DataFrame,
-    assumed: Assumptions,
-    fitting: Callable[[pl.DataFrame], pl.DataFrame],
-    library: Library,
-    problems: Problems,
-) -> pl.DataFrame:
-    """A row for each spectrum and adduct, with `is_negative`, `is_bare` and `neutral_mass`.
+    work: Work, spectra: Dataset, assumed: Assumptions, fitting: Fitting | None = None
+) -> Dataset:
+    """A row for each spectrum and adduct, with `is_negative`, `is_bare` and `neutral_mass`."""
+    spectra = work.apply(_NAME, spectra, _with_clear_adducts)
+    spectra = with_polarity(work, spectra, assumed, fitting)
+    ions = work.apply(_NAME, spectra, _noted_ions, assumed=assumed)
+    return replace(ions, whole=ions.whole | {SPECTRUM_KEY})
 
-    `fitting` keeps those ions that have a candidate of their mass.
-    """
-    names = spectra["adduct"].drop_nulls().unique()
-    is_unclear = col("adduct").is_in([name for name in names if not parse_adduct(name)])
-    spectra = problems.without(spectra, is_unclear.fill_null(False), "its adduct is not understood")
-    spectra = _with_stated_polarity(spectra, assumed, problems)
-    if spectra["is_negative"].has_nulls():
-        spectra = _with_inferred_polarity(spectra, assumed, fitting, library, problems)
+
+def with_polarity(
+    work: Work, spectra: Dataset, assumed: Assumptions, fitting: Fitting | None = None
+) -> Dataset:
+    """Add `is_negative`. Spectra that have it stay as they are."""
+    if "is_negative" in spectra.columns:
+        return spectra
+    misleading = spectra.map(_misleading_runs).collect(_NAME)["run"]
+    spectra = work.apply(
+        _NAME, spectra, _with_stated_polarity, polarity=assumed.polarity, misleading=misleading
+    )
+    if not _polarities(spectra)["is_negative"].has_nulls():
+        return spectra
+    spectra = work.apply(_NAME, with_truth(work, spectra), _fitted_to_structures, assumed=assumed)
+    seen = _polarities(spectra)
+    spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason="like the rest of its file")
+    silent = set(seen["run"]) - set(seen.drop_nulls()["run"])
+    if silent and fitting:
+        ions = spectra.map(_of_runs, runs=sorted(silent)).map(_both_ways, assumed=assumed)
+        seen = fitting(work, ions)
+        reason = "since no precursor of its file fits a candidate in the other polarity"
+        spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason=reason)
+        silent -= set(_votes(seen, ["run"])["run"])
+    if runs := sorted(silent):
+        raise InputError(
+            f"The spectra{f' of {listing(runs)}' if any(runs) else ''} do not say whether they "
+            "are positive or negative: they have no adduct, ion mode or charge with a sign. Set "
+            'polarity="positive" or polarity="negative".'
+        )
+    return work.apply(_NAME, spectra, _with_known_polarity)
+
+
+def note_contradictions(work: Work, ions: Dataset, ppm: float) -> None:
+    """Of standards, which have been through `with_truth`, with their precursors."""
+    errors = ions.select(*SPECTRUM, error=MASS_ERROR, allowed=col("own_mass") * ppm * 1e-6)
+    work.check(_NAME, errors, _note_contradictions, ppm=ppm)
+
+
+def _note_contradictions(ions: pl.DataFrame, log: Log, ppm: float) -> None:
+    errors = ions.drop_nulls().group_by(SPECTRUM).min().filter(col("error") > col("allowed"))
+    is_far = col("error") > _ROUNDING
+    log.note(errors.filter(is_far), "has a structure that contradicts its precursor")
+    log.note(errors.filter(~is_far), f"has a precursor over {ppm:g} ppm from its structure")
+
+
+def _with_clear_adducts(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
+    unclear = [name for name in spectra["adduct"].drop_nulls().unique() if not parse_adduct(name)]
+    is_unclear = col("adduct").is_in(unclear).fill_null(False)
+    return log.without(spectra, is_unclear, "its adduct is not understood")
+
+
+def _noted_ions(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
     ions = _as_ions(spectra, assumed)
     tried = ions.filter("is_assumed").group_by(SPECTRUM).agg(col("adduct").str.join(" or "))
-    for (adducts,), alike in sorted(tried.partition_by("adduct", as_dict=True).items()):
-        problems.note(alike, f"has no adduct, so {adducts} is assumed")
+    log.note(tried, pl.format("has no adduct, so {} is assumed", "adduct"))
     return ions
 
 
 def _as_ions(spectra: pl.DataFrame, assumed: Assumptions) -> pl.DataFrame:
     spectra = spectra.with_columns(
+        pl.Series(SPECTRUM_KEY, combine(*(hash_text(spectra[name]) for name in SPECTRUM))),
         size=col("charge").str.extract(r"(\d+)").cast(pl.Int64),
         is_assumed=col("adduct").is_null(),
     )
     kinds = spectra.select("adduct", "is_negative", "size").unique()
     # The neutral mass is linear in the m/z.
     rows = [
-        (*kind, a.name(), not a.terms, abs(a.charge) / a.copies, a.neutral_mass(0))
+        (*kind, a.name(), not a.terms, abs(a.charge) / a.copies, a.neutral_mass(0), len(own), place)
         for kind in kinds.iter_rows()
-        for a in assumed.for_spectrum(*kind)
+        for own in [assumed.for_spectrum(*kind)]
+        for place, a in enumerate(own)
     ]
     added = {"ion": pl.String, "is_bare": pl.Boolean, "slope": pl.Float64, "offset": pl.Float64}
+    added |= {"n_adducts": pl.Int64, "adduct_place": pl.Int64}
     adducts = pl.DataFrame(rows, {**kinds.schema, **added}, orient="row")
     return (
         spectra.join(adducts, on=kinds.columns, nulls_equal=True, maintain_order="left_right")
         .with_columns(adduct="ion", neutral_mass=col("precursor_mz") * col("slope") + col("offset"))
-        .drop("size", "ion", "slope", "offset")
+        .drop("size", "ion", "offset")
     )
 
 
-def _with_stated_polarity(
-    spectra: pl.DataFrame, assumed: Assumptions, problems: Problems
-) -> pl.DataFrame:
-    """The adduct decides, then the ion mode, then the caller, then the sign of the charge."""
+def _by_adduct(spectra: pl.DataFrame) -> pl.Expr:
     signs = {
         name: adduct.charge < 0
         for name in spectra["adduct"].drop_nulls().unique()
         if (adduct := parse_adduct(name)) and adduct == parse_adduct(name, True)
     }
-    by_adduct = col("adduct").replace_strict(signs, default=None, return_dtype=pl.Boolean)
-    by_mode = col("ionmode") == "negative"
-    by_charge = col("charge").str.extract("([+-])") == "-"
-    by_caller = pl.lit(assumed.polarity, pl.String) == "negative"
-    spectra = spectra.with_columns(is_negative=pl.coalesce(by_adduct, by_mode))
-    # Some programs write 1+ throughout a negative run.
-    is_misleading = (is_negative & ~by_charge).any().over("run") & ~by_charge
+    return col("adduct").replace_strict(signs, default=None, return_dtype=pl.Boolean)
+
+
+def _misleading_runs(spectra: pl.LazyFrame) -> pl.DataFrame:
+    """Some programs write 1+ throughout a negative run."""
+    kinds = spectra.select("run", "adduct", "ionmode", "charge").unique().collect()
+    return kinds.filter(pl.coalesce(_by_adduct(kinds), _BY_MODE) & ~_BY_CHARGE).select("run")
+
+
+def _with_stated_polarity(
+    spectra: pl.DataFrame, log: Log, polarity: str | None, misleading: pl.Series
+) -> pl.DataFrame:
+    """The adduct decides, then the ion mode, then the caller, then the sign of the charge."""
+    by_adduct, by_caller = _by_adduct(spectra), pl.lit(polarity, pl.String) == "negative"
+    spectra = spectra.with_columns(is_negative=pl.coalesce(by_adduct, _BY_MODE))
     for condition, problem in [
-        (by_adduct != by_mode, "has an adduct that contradicts its ion mode; the adduct is used"),
-        (is_negative != by_caller, f"states that it is not {assumed.polarity}, which is used"),
+        (by_adduct != _BY_MODE, "has an adduct that contradicts its ion mode; the adduct is used"),
+        (is_negative != by_caller, f"states that it is not {polarity}, which is used"),
         (
-            is_negative.is_null() & (by_charge != by_caller),
-            f"has a charge of the other sign, and is searched as {assumed.polarity}",
+            is_negative.is_null() & (by_caller != _BY_CHARGE),
+            f"has a charge of the other sign, and is searched as {polarity}",
         ),
     ]:
-        problems.note(spectra.filter(condition), problem)
-    return spectra.with_columns(
-        is_negative=pl.coalesce(is_negative, by_caller, pl.when(~is_misleading).then(by_charge))
-    )
+        log.note(spectra.filter(condition), problem)
+    by_charge = pl.when(_BY_CHARGE | ~col("run").is_in(misleading.implode())).then(_BY_CHARGE)
+    return spectra.with_columns(is_negative=pl.coalesce(is_negative, by_caller, by_charge))
 
 
-def _with_inferred_polarity(
-    spectra: pl.DataFrame,
-    assumed: Assumptions,
-    fitting: Callable[[pl.DataFrame], pl.DataFrame],
-    library: Library,
-    problems: Problems,
-) -> pl.DataFrame:
+def _polarities(spectra: Dataset) -> pl.DataFrame:
+    """Those that each run has, and null if some of its spectra have none."""
+    return spectra.map(_distinct_polarities).collect(_NAME)
+
+
+def _distinct_polarities(spectra: pl.LazyFrame) -> pl.LazyFrame:
+    return spectra.select("run", "is_negative").unique()
+
+
+def _of_runs(spectra: pl.LazyFrame, runs: list[str]) -> pl.LazyFrame:
+    return spectra.filter(col("run").is_in(runs))
+
+
+def _both_ways(spectra: pl.LazyFrame, assumed: Assumptions) -> pl.DataFrame:
+    rows = spectra.filter(is_negative.is_null()).drop("is_negative", "mzs", "intensities").collect()
+    return _as_ions(rows.join(pl.DataFrame({"is_negative": [False, True]}), how="cross"), assumed)
+
+
+def _fitted_to_structures(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
+    fitting = _both_ways(spectra.lazy(), assumed).filter(MASS_ERROR <= _ROUNDING)
+    return _settled(spectra, log, fitting, "which fits its structure", SPECTRUM)
+
+
+def _votes(seen: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Evidence counts only if none of it points the other way."""
+    votes = seen.drop_nulls("is_negative").group_by(keys).agg(vote=is_negative.mean())
+    return votes.filter(col("vote").is_in([0.0, 1.0])).cast({"vote": pl.Boolean})
 
-    def both_ways(rows: pl.DataFrame) -> pl.DataFrame:
-        rows = rows.filter(is_negative.is_null()).drop("is_negative")
-        return _as_ions(
-            rows.join(pl.DataFrame({"is_negative": [False, True]}), how="cross"), assumed
-        )
 
-    def settled(evidence: pl.DataFrame, keys: Sequence[str], reason: str) -> pl.DataFrame:
-        votes = evidence.drop_nulls("is_negative").group_by(keys).agg(vote=is_negative.mean())
-        votes = votes.filter(col("vote").is_in([0.0, 1.0])).cast({"vote": pl.Boolean})
-        rows = spectra.join(votes, on=keys, how="left", maintain_order="left")
-        for vote, polarity in zip((False, True), POLARITIES, strict=True):
-            taken = rows.filter(is_negative.is_null(), vote=vote)
-            problems.note(taken, f"states no polarity, and is taken as {polarity}, {reason}")
-        return rows.with_columns(is_negative.fill_null(col("vote"))).drop("vote")
+def _settled(
+    spectra: pl.DataFrame, log: Log, seen: pl.DataFrame, reason: str, keys: Sequence[str] = ("run",)
+) -> pl.DataFrame:
+    rows = spectra.join(_votes(seen, keys), on=keys, how="left", maintain_order="left")
+    for vote, polarity in zip((False, True), POLARITIES, strict=True):
+        taken = rows.filter(is_negative.is_null(), vote=vote)
+        log.note(taken, f"states no polarity, and is taken as {polarity}, {reason}")
+    return rows.with_columns(is_negative.fill_null(col("vote"))).drop("vote")
 
-    standards = _with_own_mass(both_ways(spectra), library).filter(MASS_ERROR <= _ROUNDING)
-    spectra = settled(standards, SPECTRUM, "which fits its structure")
-    spectra = settled(spectra, ["run"], "like the rest of its file")
-    is_silent = is_negative.is_null().all().over("run")
-    if (silent := spectra.filter(is_silent)).height:
-        reason = "since no precursor of its file fits a candidate in the other polarity"
-        spectra = settled(fitting(both_ways(silent)), ["run"], reason)
-    if runs := spectra.filter(is_silent)["run"].unique().sort().to_list():
-        raise InputError(
-            f"The spectra{f' of {listing(runs)}' if any(runs) else ''} do not say whether they "
-            "are positive or negative: they have no adduct, ion mode or charge with a sign. Set "
-            'polarity="positive" or polarity="negative".'
-        )
+
+def _with_known_polarity(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
     problem = "it states no polarity, and its file has both"
-    return problems.without(spectra, is_negative.is_null(), problem)
-
-
-def _with_own_mass(ions: pl.DataFrame, library: Library) -> pl.DataFrame:
-    """The ions of standards."""
-    return ions.join(library.properties(ions["smiles"]).drop("formula").drop_nulls(), on="smiles")
-
-
-def note_contradictions(
-    ions: pl.DataFrame, ppm: float, library: Library, problems: Problems
-) -> None:
-    errors = (
-        _with_own_mass(ions, library)
-        .group_by(SPECTRUM)
-        .agg(error=MASS_ERROR.min(), allowed=col("mass").first() * ppm * 1e-6)
-        .filter(col("error") > col("allowed"))
-    )
-    is_far = col("error") > _ROUNDING
-    problems.note(errors.filter(is_far), "has a structure that contradicts its precursor")
-    problems.note(errors.filter(~is_far), f"has a precursor over {ppm:g} ppm from its structure")
-
-
-def gathered(
-    scored: list[pl.DataFrame], ions: pl.DataFrame, library: Library
-) -> list[pl.DataFrame]:
-    """Each spectrum's candidates in one part, and each candidate with its own adduct."""
-    if ions.select(SPECTRUM).is_duplicated().any():
-        table = pl.concat(scored).sort(*SPECTRUM, "candidate_id", -col("score"), "adduct")
-        scored = [table.unique([*SPECTRUM, "candidate_id"], keep="first", maintain_order=True)]
-    smiles = pl.concat(part["smiles"].unique() for part in scored).to_frame()
-    charged = library.properties(smiles.filter(MAY_BE_CHARGED)["smiles"])
-    charged = charged.filter(col("own_charge") != 0)["smiles", "own_charge"]
-    names = {
-        f"{name}{charge}": adduct.name(charge)
-        for name in ions["adduct"].unique()
-        for charge in charged["own_charge"].unique()
-        if (adduct := parse_adduct(name))
-    }
-    own = pl.concat_str("adduct", "own_charge").replace_strict(names, default=col("adduct"))
-    return [
-        part.join(charged, on="smiles", how="left", maintain_order="left")
-        .with_columns(adduct=own)
-        .drop("own_charge")
-        if names
-        else part
-        for part in scored
-    ]
+    return log.without(spectra, is_negative.is_null(), problem)

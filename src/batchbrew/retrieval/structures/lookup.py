@@ -1,89 +1,172 @@
-"""Each spectrum's candidate structures: from MassSpecGym's JSON, or from a table of structures."""
+"""Each ion's candidate structures: from MassSpecGym's JSON, or from a table of structures.
+
+Ions and structures each have a position: their mass, or a hash of the formula or of the name of
+their list. Both are partitioned by it, so that a block of ions needs only the structures near it.
+"""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.errors import InputError, listing, require
-from batchbrew.formats.io.sources import Source, find_sources
+from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import Partition, Store
+from batchbrew.errors import InputError, require
+from batchbrew.formats.io.sources import Source
 from batchbrew.formats.io.streams import read_text
-from batchbrew.formats.molecules.structure_files import KINDS, read_structures
-from batchbrew.formats.tables.frames import is_frame
-from batchbrew.retrieval.spectra.adducts import plain_formula
-from batchbrew.retrieval.spectra.annotated import SPECTRUM, Problems
-from batchbrew.retrieval.spectra.ions import MASS_ERROR, MAY_BE_CHARGED, searched_mass
-from batchbrew.retrieval.structures.library import Library
+from batchbrew.formats.molecules.structure_files import LABELS
+from batchbrew.formats.tables.reader import bundles
+from batchbrew.retrieval.job import Input, Work
+from batchbrew.retrieval.structures.cache import StructureCache
+from batchbrew.retrieval.structures.masses import MASS_ERROR, plain_formulas, searched_mass, weighed
+from batchbrew.retrieval.structures.table import read_table
+from batchbrew.stats.hashing import hash_text
 
-_UNPARSED = "skipped: it does not parse"
+_NAME = "Matching"
+_LISTED_BYTES = 128  # a SMILES in a frame
+_POSITION = "position"
+col = pl.col
 
 
 @dataclass(frozen=True)
 class Search:
     by: str
+    """Mass, formula, or the lists that were given."""
     ppm: float
+
+    @classmethod
+    def of(cls, candidates: Input, by: str, ppm: float) -> "Search":
+        is_json = [source.extension for source in candidates.sources] == ["json"]
+        return cls("lists" if is_json or isinstance(candidates.given, Mapping) else by, ppm)
+
+    @property
+    def settings(self) -> dict[str, str | float]:
+        """Only those that have a part in making the lists."""
+        return {"by": self.by, "ppm": self.ppm} if self.by == "mass" else {"by": self.by}
+
+    @property
+    def window(self) -> np.ndarray:
+        """The factors from an ion's position to the least and the greatest that match it."""
+        return 1 + np.array([-1e-6, 1e-6]) * (self.ppm if self.by == "mass" else 0)
+
+    @property
+    def positions(self) -> list[pl.Expr]:
+        """Of a structure. Bare ions such as [M]+ weigh charged ones differently."""
+        return (
+            [searched_mass(False), searched_mass(True)] if self.by == "mass" else [col(_POSITION)]
+        )
+
+
+@dataclass(frozen=True)
+class Block:
+    """Ions in a range of positions, and the partitions that may hold their candidates."""
+
+    ions: Partition
+    structures: Sequence[Partition]
+    search: Search
+
+    def read(self) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The ions, and structures of which each ion's list is the rows from `first` to `end`."""
+        ions = self.ions.read()
+        low, high = self.search.window * (ions[_POSITION].to_numpy()[[0, -1]] if len(ions) else 0)
+        is_near = pl.any_horizontal(p.is_between(low, high) for p in self.search.positions)
+        table = pl.concat(part.scan().filter(is_near).collect() for part in self.structures)
+        if self.search.by == "mass":
+            return _by_mass(ions, table, self.search.window)
+        return _by_key(ions, table)
 
 
 @dataclass(frozen=True)
 class Lookup:
-    candidates: Mapping[str, Sequence[str]] | pl.DataFrame
+    """Made once, it serves any number of sets of ions."""
+
     search: Search
-    library: Library
+    structures: Dataset
+    extents: pl.DataFrame
+    """For each partition, `start`, `low` and `high` of its positions, and which labels it has."""
+    keys: pl.DataFrame | None
+    """Of given lists, with `is_list`."""
 
     @classmethod
-    def of(cls, given: Any, search: Search, library: Library, problems: Problems) -> "Lookup":
-        if isinstance(given, Mapping):
-            return cls(given, search, library)
-        sources = [] if is_frame(given) else find_sources(given, KINDS)
-        if len(sources) == 1 and sources[0].extension == "json":
-            return cls(_read_lists(sources[0]), search, library)
-        table, unreadable = read_structures(given, sources)
-        where = listing(str(source.path) for source in sources) or "the candidates"
-        require(table.height, f"No structure could be read from {where}. Export them again.")
-        problems.add(pl.Series(unreadable, dtype=pl.String), "structure", _UNPARSED)
-        return cls(_completed(table, search.by, library, problems), search, library)
-
-    def lists(self, ions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The ions with a `list` number, and a table of `list` and `smiles`."""
-        ions, lists = self._lists(ions)
-        if self._is_by_mass or not ions.select(SPECTRUM).is_duplicated().any():
-            return ions, lists
-        # These lists were not chosen by mass, so each candidate takes the adduct that fits it best.
-        ions = ions.with_columns(own_list=pl.int_range(pl.len()))
-        pairs = self._with_errors(ions, lists).sort("error", "own_list", nulls_last=True)
-        pairs = pairs.unique([*SPECTRUM, "smiles"], keep="first")
-        return ions.drop("list").rename({"own_list": "list"}), pairs.select(
-            list="own_list", smiles="smiles"
+    def of(cls, work: Work, candidates: Input, search: Search) -> "Lookup":
+        keys = None
+        if search.by == "lists":
+            lists = _read_lists(candidates.sources[0]) if candidates.sources else candidates.given
+            table, keys = _listed(work, lists)
+        else:
+            table = read_table(work, candidates, search.by)
+        if search.by != "mass":
+            table = table.map(_placed_by_key)
+        table = table.by_range(_NAME, search.positions[0]).checkpoint(_NAME)
+        extents = table.select(
+            col(LABELS).count(),
+            start=search.positions[0].min(),
+            low=pl.min_horizontal(search.positions).min(),
+            high=pl.max_horizontal(search.positions).max(),
         )
-
-    def fitting(self, ions: pl.DataFrame) -> pl.DataFrame:
-        """The ions that have a candidate of their mass."""
-        ions, lists = self._lists(ions)
-        if self._is_by_mass:
-            return ions.join(lists, on="list", how="semi")
-        allowed = pl.col("neutral_mass") * self.search.ppm * 1e-6
-        return self._with_errors(ions, lists).filter(pl.col("error") <= allowed)
+        return cls(search, table, extents.collect(_NAME), keys)
 
     @property
-    def _is_by_mass(self) -> bool:
-        return isinstance(self.candidates, pl.DataFrame) and self.search.by == "mass"
+    def labels(self) -> list[str]:
+        """Of `name` and `identifier`, those that some structure has."""
+        return [label for label in LABELS if self.extents[label].sum()]
 
-    def _lists(self, ions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-        if not isinstance(self.candidates, pl.DataFrame):
-            ions, lists = _given_lists(ions, self.candidates)
-        elif self._is_by_mass:
-            ions, lists = _by_mass(ions, self.candidates, self.search.ppm)
-        else:
-            ions, lists = _by_formula(ions, self.candidates)
-        return ions, lists.drop_nulls().unique()
+    def blocks(self, ions: Dataset) -> tuple[list[Block], Dataset]:
+        """And the ions that they refer to, which must be kept for as long as they are."""
+        ions = ions.map(_placed, by=self.search.by, keys=self.keys).by_range(_NAME, col(_POSITION))
+        extents = ions.select(low=col(_POSITION).min(), high=col(_POSITION).max()).collect(_NAME)
+        starts, blocks = self.extents["start"].drop_nulls().to_numpy()[1:], []
+        for part, (low, high) in zip(ions.planned(), extents.iter_rows(), strict=True):
+            if low is not None:
+                cuts = [low, *starts[(starts > low) & (starts <= high)], np.nextafter(high, np.inf)]
+                blocks += [self._block(part, *ends) for ends in pairwise(cuts)]
+        return blocks or [self._block(ions.planned()[0], 0, 0)], ions
 
-    def _with_errors(self, ions: pl.DataFrame, lists: pl.DataFrame) -> pl.DataFrame:
-        lists = lists.join(self.library.properties(lists["smiles"]).drop("formula"), on="smiles")
-        ions = ions.drop("mzs", "intensities", "smiles")
-        return ions.join(lists, on="list").with_columns(error=MASS_ERROR)
+    def fitting(self, work: Work, ions: Dataset) -> pl.DataFrame:
+        """The `run` and `is_negative` of those ions that have a candidate of their mass."""
+        blocks, _kept = self.blocks(ions)
+        return pl.concat(work.engine.map(_NAME, _fitting, blocks, cache=work.cache))
+
+    def _block(self, ions: Partition, start: float, end: float) -> Block:
+        low, high = self.search.window * [start, end]
+        is_near = (self.extents["low"] <= high) & (self.extents["high"] >= low)
+        parts = [self.structures.partitions[n] for n in is_near.arg_true().to_list() or [0]]
+        return Block(ions.then(_Between(start, end)), parts, self.search)
+
+
+@dataclass(frozen=True)
+class _Between:
+    start: float
+    end: float
+
+    def __call__(self, ions: pl.LazyFrame) -> pl.LazyFrame:
+        return ions.filter(col(_POSITION).is_between(self.start, self.end, "left")).sort(_POSITION)
+
+
+def members(ions: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """The `keys` of these ions, with each `row` of their lists."""
+    rows = ions.select(*keys, row=pl.int_ranges("first", "end"))
+    return rows.explode("row").drop_nulls("row")
+
+
+def _fitting(block: Block, store: Store, cache: StructureCache) -> pl.DataFrame:
+    ions, table = block.read()
+    ions = ions.filter(col("end") > col("first"))
+    if block.search.by != "mass":
+        masses = weighed(table["smiles"], cache).drop("formula")
+        masses = table.join(masses, on="smiles", how="left", maintain_order="left")
+        found = [ions.select("run", "is_negative").clear()]
+        for some in ions.iter_slices(100):
+            pairs = members(some, "run", "is_negative", "is_bare", "neutral_mass")
+            pairs = pairs.hstack(masses.select("own_mass", "own_charge")[pairs["row"]])
+            fits = col("neutral_mass") * block.search.ppm * 1e-6 >= MASS_ERROR
+            found.append(pairs.filter(fits).select("run", "is_negative").unique())
+        ions = pl.concat(found)
+    return ions.select("run", "is_negative").unique()
 
 
 def _read_lists(source: Source) -> dict[str, Sequence[str]]:
@@ -98,68 +181,70 @@ def _read_lists(source: Source) -> dict[str, Sequence[str]]:
     return lists
 
 
-def _given_lists(
-    spectra: pl.DataFrame, given: Mapping[str, Sequence[str]]
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    keys = [
-        name if name in given else smiles
-        for name, smiles in spectra.select("spectrum_id", "smiles").iter_rows()
-    ]
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    members = [given.get(key, []) for key in numbers]
+def _listed(work: Work, given: Mapping[Any, Any]) -> tuple[Dataset, pl.DataFrame]:
+    """A row for each `key` and `smiles`, and the keys."""
+    is_list = {
+        key: isinstance(names, list) and all(isinstance(name, str) for name in names)
+        for key, names in given.items()
+        if isinstance(key, str)
+    }
+
+    def tables() -> Iterator[pl.DataFrame]:
+        most = work.engine.budget.partition_bytes / _LISTED_BYTES
+        for keys in [*bundles(filter(is_list.get, is_list), lambda k: len(given[k]), most)] or [[]]:
+            places = np.repeat(np.arange(len(keys)), [len(given[key]) for key in keys])
+            smiles = pl.Series("smiles", [name for key in keys for name in given[key]], pl.String)
+            yield smiles.to_frame().with_columns(
+                *(pl.lit(None, pl.String).alias(label) for label in LABELS),
+                key=pl.Series(keys, dtype=pl.String).gather(places),
+            )
+
+    keys = pl.DataFrame(list(is_list.items()), {"key": pl.String, "is_list": bool}, orient="row")
+    return Dataset.of(work.engine, [work.engine.store.put(table) for table in tables()]), keys
+
+
+def _placed(ions: pl.LazyFrame, by: str, keys: pl.DataFrame | None) -> pl.LazyFrame | pl.DataFrame:
+    if by == "mass":
+        return ions.with_columns(col("neutral_mass").alias(_POSITION))
+    rows = ions.collect()
+    if keys is None:
+        return _placed_by_key(rows.with_columns(key=plain_formulas(rows["formula"])).lazy())
+    has_own_list = col("spectrum_id").is_in(keys["key"].implode())
+    rows = rows.with_columns(key=pl.when(has_own_list).then("spectrum_id").otherwise("smiles"))
     require(
-        all(
-            isinstance(names, list) and all(isinstance(n, str) for n in names) for names in members
-        ),
+        not rows["key"].is_in(keys.filter(~col("is_list"))["key"].implode()).any(),
         "The candidates must map each true SMILES or spectrum id to a list of SMILES.",
     )
-    lists = pl.DataFrame(
-        {"list": range(len(members)), "smiles": members},
-        {"list": pl.Int64, "smiles": pl.List(pl.String)},
-    )
-    spectra = spectra.with_columns(list=pl.Series([numbers[key] for key in keys]))
-    return spectra, lists.explode("smiles")
+    return _placed_by_key(rows.lazy())
 
 
-def _completed(table: pl.DataFrame, by: str, library: Library, problems: Problems) -> pl.DataFrame:
-    """`smiles`, `own_charge` and the column `by`, computed where the table's own will not do."""
-    mass = pl.col("mass")
-    is_exact = mass.is_between(1, 1e6) & (mass != mass.round(3))
-    table = table.with_columns(pl.col("smiles").fill_null(""), pl.when(is_exact).then(mass))
-    table = table.select("smiles", by, own_charge=pl.lit(0, pl.Int64))
-    # A table's own value for a salt includes the counter-ion, which the spectrum does not.
-    is_open = pl.col(by).is_null() | MAY_BE_CHARGED
-    computed = library.properties(table.filter(is_open)["smiles"]).select(table.columns)
-    problems.add(computed.filter(pl.col(by).is_null())["smiles"], "structure", _UNPARSED)
-    return pl.concat([table.filter(~is_open), computed.drop_nulls()])
+def _placed_by_key(table: pl.LazyFrame) -> pl.DataFrame:
+    rows = table.collect()
+    return rows.with_columns(pl.Series(_POSITION, (hash_text(rows["key"]) >> 12).astype(float)))
 
 
 def _by_mass(
-    ions: pl.DataFrame, table: pl.DataFrame, ppm: float
+    ions: pl.DataFrame, table: pl.DataFrame, window: np.ndarray
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Bare ions such as [M]+ weigh charged structures differently, so they have their own rows."""
-    windows = ions["neutral_mass"].to_numpy()[:, None] * (1 + np.array([-1e-6, 1e-6]) * ppm)
-    bounds, smiles = np.zeros(windows.shape, np.int64), table["smiles"].clear()
+    windows = ions["neutral_mass"].to_numpy()[:, None] * window
+    bounds, found = np.zeros(windows.shape, np.int64), table.select("smiles", *LABELS).clear()
     for is_bare in ions["is_bare"].unique().sort():
-        rows = table.select("smiles", mass=searched_mass(is_bare)).sort("mass")
-        own = ions["is_bare"].to_numpy() == is_bare
-        bounds[own] = len(smiles) + np.searchsorted(rows["mass"].to_numpy(), windows[own])
-        smiles = pl.concat([smiles, rows["smiles"]])
-    ranges, numbers = np.unique(bounds, axis=0, return_inverse=True)
-    lists = pl.DataFrame(
-        {"list": np.arange(len(ranges)), "first": ranges[:, 0], "end": ranges[:, 1]}
-    )
-    lists = lists.select("list", row=pl.int_ranges("first", "end")).explode("row").drop_nulls()
-    lists = lists.select("list", smiles.gather(lists["row"]))
-    return ions.with_columns(list=numbers.ravel()), lists
+        masses = table.select(searched_mass(is_bare)).to_series().to_numpy()
+        order, own = np.argsort(masses, kind="stable"), ions["is_bare"].to_numpy() == is_bare
+        ends = np.searchsorted(masses[order], windows[own])
+        opened, closed = (np.bincount(end, minlength=len(masses) + 1) for end in ends.T)
+        is_listed = np.cumsum(opened - closed)[:-1] > 0
+        bounds[own] = found.height + np.append(0, np.cumsum(is_listed))[ends]
+        found = pl.concat([found, table.select(found.columns)[order[is_listed]]])
+    return ions.with_columns(first=bounds[:, 0], end=bounds[:, 1]), found
 
 
-def _by_formula(spectra: pl.DataFrame, table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    def plain(formulas: pl.Series) -> pl.Series:
-        formulas = formulas.fill_null("")
-        return formulas.replace({formula: plain_formula(formula) for formula in formulas.unique()})
-
-    spectra, table = (rows.with_columns(plain(rows["formula"])) for rows in (spectra, table))
-    spectra = spectra.with_columns(list=pl.col("formula").rank("dense").cast(pl.Int64))
-    formulas = spectra["list", "formula"].unique().filter(pl.col("formula") != "")
-    return spectra, formulas.join(table, on="formula")["list", "smiles"]
+def _by_key(ions: pl.DataFrame, table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Lists go by mass, so that those with structures in common are scored together."""
+    masses = ions.group_by("key").agg(col("neutral_mass").min())
+    table = table.join(masses, on="key").sort("neutral_mass", "key", "smiles")
+    row = col("row").cast(pl.Int64)
+    ends = table.with_row_index("row").group_by("key").agg(first=row.min(), end=row.max() + 1)
+    ions = ions.join(ends, on="key", how="left", maintain_order="left")
+    return ions.with_columns(col("first", "end").fill_null(0)), table.select("smiles", *LABELS)
