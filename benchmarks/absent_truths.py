@@ -2,7 +2,7 @@
 
 Each TABLE has candidates with `is_correct`, and perhaps `formula` and `contributor`. A split
 calibrates on half of the molecules, and removes truths from the lists of the others. With no
-TABLE, lists are simulated.
+TABLE, lists are simulated. "The rest" are the spectra that do not pass as structures.
 """
 
 import logging
@@ -47,7 +47,8 @@ def outcomes(table, split_by, seed):
     calibration = bb.calibrate(known, seed=seed, n_jobs=1)
     for share in ABSENT_SHARES:
         shown = new.filter(~(pl.col("is_correct") & among(new, "molecule", share, seed + 1000)))
-        prediction = calibration.predict(shown.drop("is_correct", "molecule"), n_jobs=1)
+        unknowns = shown.drop("is_correct", "molecule")
+        prediction = calibration.predict(unknowns, n_jobs=1)
         spectra = prediction.spectra.join(truths, on="spectrum_id", suffix="_true")
         row = {"absent": share, "estimate": prediction.summary["absent_share"]}
         for level, (qvalue, answer) in LEVELS.items():
@@ -55,7 +56,21 @@ def outcomes(table, split_by, seed):
                 passed = spectra.filter(pl.col(qvalue) <= 0.1)
                 row[f"{level}s"] = passed.height / new["spectrum_id"].n_unique()
                 row[f"{level} error"] = (passed[answer] != passed[f"{answer}_true"]).mean() or 0.0
+        if "formula" in spectra:
+            levels = exclusive_levels(known, unknowns, 0.1, seed).filter(level="formula")
+            rest = levels.join(truths, on="spectrum_id", suffix="_true")
+            row["formulas of the rest"] = rest.height / new["spectrum_id"].n_unique()
+            row["their error"] = (rest["formula"] != rest["formula_true"]).mean() or 0.0
+        row["molecules"], row["molecule error"] = molecule_outcome(prediction, truths)
+        row["molecules"] /= new["molecule"].n_unique()
         yield row
+
+
+def molecule_outcome(prediction, truths):
+    """How many molecules pass, and the share for which none of their spectra is right."""
+    passed = prediction.molecules.filter(pl.col("qvalue") <= 0.1)["candidate_id"]
+    right = prediction.spectra.join(truths, on=["spectrum_id", "top_candidate"])["top_candidate"]
+    return len(passed), (~passed.is_in(right.implode())).mean() or 0.0
 
 
 def summarised(name, rows):

@@ -42,6 +42,8 @@ from batchbrew.conformal.scores import NONCONFORMITIES
 def calibrate(tables: tuple[str, ...], **options: Any) -> None:
     """Learn where to cut candidate lists, from spectra with known truth.
 
+    A TABLE has scored candidates, or is the output folder of `retrieve`.
+
     \b
     Examples:
       batchbrew calibrate known.parquet --out calibration

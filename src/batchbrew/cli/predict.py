@@ -14,6 +14,8 @@ from batchbrew.cli.common import JobCommand, candidate_options, job_keywords
 def predict(tables: tuple[str, ...], calibration: str, **options: Any) -> None:
     """Cut candidate lists to shortlists, and give each top candidate a q-value.
 
+    A TABLE has scored candidates, or is the output folder of `retrieve`.
+
     \b
     Examples:
       batchbrew predict new.parquet --calibration calibration --out sets

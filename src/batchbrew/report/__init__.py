@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from batchbrew.report import molecules, peptides
+from batchbrew.report import annotation, molecules, peptides
 
 
 def render_report(summary: Mapping[str, Any]) -> bytes:
@@ -13,5 +13,6 @@ def render_report(summary: Mapping[str, Any]) -> bytes:
         "evaluate": peptides.rescoring,
         "calibrate": molecules.calibration,
         "predict": molecules.prediction,
+        "annotate": annotation.annotation,
     }
     return pages.get(summary["job"], molecules.retrieval)(summary)

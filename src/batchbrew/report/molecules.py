@@ -23,13 +23,23 @@ def calibration(summary: Mapping[str, Any]) -> bytes:
         section(
             "Thresholds",
             text,
-            table([{"group": n, **row} for n, row in enumerate(summary["groups"])]),
+            table([_labelled(n, row) for n, row in enumerate(summary["groups"])]),
         )
     ]
     if summary["weights"]:
         rows = [{"evidence": name, "weight": weight} for name, weight in summary["weights"].items()]
         sections.append(section("Evidence", "Each column's weight in the softmax.", table(rows)))
     return page(answer, summary["notes"], sections)
+
+
+def _labelled(number: int, row: Mapping[str, Any]) -> dict[str, Any]:
+    rest = dict(row)
+    return {"group": _group_name(number, rest.pop("label", None)), **rest}
+
+
+def _group_name(number: int, label: str | None) -> str:
+    """The number is that of the column `group`. Older summaries have nothing else."""
+    return f"{number}: {label}" if label else str(number)
 
 
 def prediction(summary: Mapping[str, Any]) -> bytes:
@@ -54,13 +64,14 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
         def by_group(name: str) -> list[tuple[float, float]]:
             return [(group["group"], group[name]) for group in groups]
 
+        names = [_group_name(group["group"], group.get("label")) for group in groups]
         rows = [
-            {"group": part.get("group", "all"), "spectra": part["n_spectra"]}
+            {"group": name, "spectra": part["n_spectra"]}
             | {
-                name: "{:.3g} ({:.3g} to {:.3g})".format(part[name], *part[f"{name}_interval"])
-                for name in _METRICS
+                key: "{:.3g} ({:.3g} to {:.3g})".format(part[key], *part[f"{key}_interval"])
+                for key in _METRICS
             }
-            for part in (metrics, *groups)
+            for name, part in zip(("all", *names), (metrics, *groups), strict=True)
         ]
         figures = [
             chart(
@@ -83,33 +94,52 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
         )
         yield section("Coverage and size", text, *figures * (len(groups) > 1), table(rows))
     else:
-        rows = [
-            {"group": g, "spectra": n, "mean_set_size": kept / n}
-            for g, n, kept in summary["group_sizes"]
-        ]
-        yield section(
-            "Set size", "Coverage can be measured only where the truth is given.", table(rows)
-        )
-    levels = {"top candidates": summary["accepted"], "formulas": summary["formulas_accepted"]}
+        text = "Coverage can be measured only where the truth is given."
+        yield section("Set size", text, set_sizes(summary))
+    levels = {
+        "top candidates": summary["accepted"],
+        "formulas": summary.get("formulas_accepted"),
+        "molecules": summary.get("molecules_accepted"),
+    }
     accepted = {
         name: [(float(q), count) for q, count in counts.items()]
         for name, counts in levels.items()
         if counts
     }
     if accepted:
-        yield section(
-            "Annotations",
-            "Accepted at each q-value. The q-values allow for "
-            f"{summary['assumed_absent_share']:.0%} of the truths being absent.",
-            chart("Accepted annotations", "q-value", "accepted", accepted),
-        )
-    shift = summary["shift"]
+        text = "Accepted at each q-value."
+        if (assumed := summary.get("assumed_absent_share")) is not None:
+            text += f" The q-values allow for {assumed:.0%} of the truths being absent."
+        figure = chart("Accepted annotations", "q-value", "accepted", accepted)
+        yield section("Annotations", text, figure)
+    yield shift_section(summary["shift"])
+
+
+def set_sizes(summary: Mapping[str, Any]) -> str:
+    labels = dict(enumerate(summary.get("group_labels", ())))
+    return table(
+        [
+            {"group": _group_name(g, labels.get(g)), "spectra": n, "mean_set_size": kept / n}
+            for g, n, kept in summary["group_sizes"]
+        ]
+    )
+
+
+def shift_section(shift: Mapping[str, Any]) -> str:
     verdict = "They differ" if shift["detected"] else "They show no clear difference"
-    yield section(
+    if variables := shift.get("variables"):
+        verdict += f" in {' and '.join(variables)}"
+    return section(
         "Shift",
         "A classifier tells these spectra from the calibration set with an AUC of "
         f"{shift['auc']:.2f}, where 0.5 is chance. {verdict}.",
     )
+
+
+def absent_share(summary: Mapping[str, Any]) -> str:
+    if (share := summary.get("absent_share")) is None:
+        return "The share of truths absent from the lists cannot be estimated."
+    return f"An estimated {share:.0%} of the truths are absent from the lists."
 
 
 def retrieval(summary: Mapping[str, Any]) -> bytes:
@@ -137,16 +167,13 @@ def headline(summary: Mapping[str, Any]) -> str:
     if summary["accepted"] is None:
         return "There are no q-values: calibrate again."
     text = f"{summary['accepted']['0.1']:,} top annotations"
-    if formulas := summary["formulas_accepted"]:
+    if formulas := summary.get("formulas_accepted"):
         text += f" and {formulas['0.1']:,} formulas"
-    if summary["absent_share"] is None:
-        absent = "The share of truths absent from the lists cannot be estimated."
-    else:
-        absent = (
-            f"An estimated {summary['absent_share']:.0%} of the truths are absent from the lists."
-        )
-    text += f" pass 10% FDR. {absent}"
-    if (errors := summary["measured"]) and errors["fdr"] is not None:
+    text += " pass 10% FDR."
+    if molecules := summary.get("molecules_accepted"):
+        text += f" Among molecules, {molecules['0.1']:,} do."
+    text += f" {absent_share(summary)}"
+    if (errors := summary.get("measured")) and errors["fdr"] is not None:
         low, high = errors["fdr_interval"]
         text += f" The annotations' measured FDR is {errors['fdr']:.1%} ({low:.1%} to {high:.1%})."
     return text

@@ -8,6 +8,7 @@ from batchbrew.conformal.calibrate.survey import Survey
 from batchbrew.conformal.lists.form import repeat_notes
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.settings import FEWEST_TO_TUNE
+from batchbrew.conformal.thresholds.labels import group_labels
 from batchbrew.stats.segments import count_distinct
 
 _FEWEST_FOR_QVALUES = 100
@@ -15,6 +16,8 @@ _FEWEST_FOR_QVALUES = 100
 
 def summarise(rule: Rule, survey: Survey, n_tuning: int, is_untuned: bool) -> dict[str, Any]:
     weights, n_molecules = rule.ranker.weights, count_distinct(rule.spectra["molecule"].to_numpy())
+    is_by_group = rule.settings.method == "cluster"
+    labels = group_labels(rule.groups, rule.spectra) if is_by_group else ["all"]
     return {
         "job": "calibrate",
         "n_spectra": rule.spectra.height,
@@ -25,12 +28,13 @@ def summarise(rule: Rule, survey: Survey, n_tuning: int, is_untuned: bool) -> di
         "weights": weights and dict(zip(rule.evidence, weights, strict=True)),
         "groups": [
             {
+                "label": label,
                 "threshold": None if t.score is None else 1 + t.score,
                 "flag": t.flag,
                 "n_spectra": t.n_spectra,
                 "n_molecules": t.n_molecules,
             }
-            for t in rule.thresholds
+            for label, t in zip(labels, rule.thresholds, strict=False)
         ],
         "settings": asdict(rule.settings),
         "notes": _notes(rule, n_molecules, survey, is_untuned) + rule.provenance.notes(),

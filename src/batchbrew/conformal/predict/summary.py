@@ -11,6 +11,7 @@ from batchbrew.conformal.annotations.qvalues import AbsentShare
 from batchbrew.conformal.predict import metrics, verdicts
 from batchbrew.conformal.predict.molecules import MOLECULE
 from batchbrew.conformal.rule import Rule
+from batchbrew.conformal.thresholds.labels import group_labels
 from batchbrew.conformal.thresholds.shift import Shift
 
 _NOTABLE_ABSENT_SHARE = 0.2
@@ -28,11 +29,16 @@ def summarise(
     settings = rule.settings
     by_group = sums.group_by("group").agg(pl.col(_TOTALS).sum()).sort("group")
     total = by_group.drop("group").sum().row(0, named=True)
+    labels = group_labels(rule.groups, rule.spectra)
+    measures = metrics.set_metrics(sums, settings.alpha, settings.seed)
+    for group in measures["groups"] if measures else ():
+        group["label"] = labels[group["group"]]
     return {
         "job": "predict",
         **total,
         "mean_set_size": total["n_kept"] / total["n_spectra"],
         "group_sizes": by_group["group", "n_spectra", "n_kept"].rows(),
+        "group_labels": labels,
         "accepted": accepted.get(STRUCTURE),
         "formulas_accepted": accepted.get(FORMULA),
         "molecules_accepted": accepted.get(MOLECULE),
@@ -42,10 +48,11 @@ def summarise(
         "shift": {
             "auc": shift.auc,
             "detected": shift.detected,
+            "variables": list(shift.variables),
             "reweighted": reweight,
             "effective_n": shift.effective_size(rule.spectra) if reweight else None,
         },
-        "metrics": metrics.set_metrics(sums, settings.alpha, settings.seed),
+        "metrics": measures,
         "settings": asdict(settings),
     }
 
@@ -67,7 +74,8 @@ def notes(rule: Rule, summary: Mapping[str, Any], has_formulas: bool) -> list[st
         if (summary["absent_share"] or 0) >= _NOTABLE_ABSENT_SHARE:
             remedy += " Absent truths, which the q-values allow for, may explain part of it."
         notes.append(
-            f"These spectra differ from the calibration set (AUC {shift['auc']:.2f}). {remedy}"
+            f"These spectra differ from the calibration set in {' and '.join(shift['variables'])} "
+            f"(AUC {shift['auc']:.2f}). {remedy}"
         )
     notes += verdicts.alarms(summary)
     if not rule.annotators:

@@ -1,6 +1,6 @@
 """Whether new spectra differ from the calibration set, and the weights that correct for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,8 @@ class Shift:
     log_prior: float
     auc: float
     detected: bool
+    variables: tuple[str, ...] = ()
+    """Those that differ, the clearest first."""
 
     def weights(self, spectra: pl.DataFrame) -> np.ndarray:
         log_odds = weighted_sum(_design(self.axes, spectra).T, self.coefficients, -self.log_prior)
@@ -44,6 +46,16 @@ def find_shift(calibration: pl.DataFrame, new: pl.DataFrame) -> Shift:
     old, prefix = calibration.head(SAMPLE_SPECTRA), variable_column("")
     names = [c.removeprefix(prefix) for c in old.columns if c.startswith(prefix) and c in new]
     axes = tuple(Axis.of(name, old, most_values=1000) for name in names)
+    shift = _compared(axes, old, new)
+    if not shift.detected:
+        return shift
+    alone = sorted((_compared((axis,), old, new) for axis in axes), key=lambda each: -each.auc)
+    # If none differs by itself, it takes those that come closest together.
+    differing = [each for each in alone if each.detected] or alone[:2]
+    return replace(shift, variables=tuple(each.axes[0].name for each in differing))
+
+
+def _compared(axes: tuple[Axis, ...], old: pl.DataFrame, new: pl.DataFrame) -> Shift:
     design = np.vstack([_design(axes, old), _design(axes, new)])
     is_new = np.arange(len(design)) >= old.height
     coefficients = fit_logistic(design, is_new, ridge=1.0)

@@ -83,7 +83,7 @@ def find_sources(
 
 def with_names(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source]:
     """In the order of their names, of which none is `taken`."""
-    names = _distinct_names([source.path for source in sources], taken)
+    names = distinct_names([source.path for source in sources], taken)
     renamed = (replace(s, name=name) for s, name in zip(sources, names, strict=True))
     return sorted(renamed, key=lambda source: source.name)
 
@@ -117,14 +117,19 @@ def _identified(path: Path) -> tuple[object, Source]:
     return identity, Source(path, "", status.st_size, stamp)
 
 
-def _expand(location: PathLike, walk: Walk) -> list[Path]:
+def matching(location: PathLike) -> list[Path]:
+    """The file or folder, or those that the glob matches."""
     path = as_path(location)
     try:
         matches = _matches(path)
     except OSError as error:
         raise InputError(f"{location} cannot be read: {error}. Check the permissions.") from None
     require(matches, f"{location} does not exist. Check the path.")
-    n_before = len(walk.passed_over)
+    return matches
+
+
+def _expand(location: PathLike, walk: Walk) -> list[Path]:
+    matches, n_before = matching(location), len(walk.passed_over)
     files = [
         file for match in matches for file in (walk.files(match) if match.is_dir() else [match])
     ]
@@ -167,7 +172,7 @@ def _shortly(files: Sequence[Path]) -> str:
     return names if len(files) == 1 else f"{len(files):,} files, {names}"
 
 
-def _distinct_names(paths: list[Path], taken: Collection[str]) -> list[str]:
+def distinct_names(paths: list[Path], taken: Collection[str]) -> list[str]:
     """File names without extension, with as many folders as it takes to tell them apart."""
     places = [(*path.parts[:-1], file_names.stem(path.name)) for path in paths]
     counts = Counter(places)
