@@ -215,6 +215,8 @@ def test_mzml(name, saved):
 def test_raw_runs_yield_to_an_export_in_their_folder(saved, tmp_path):
     saved(mzml(scan(2)), "s.mzML")
     assert read_spectra(tmp_path)[0]["spectrum_id"].to_list() == ["scan=2"]
+    (tmp_path / "raw").mkdir()
+    saved(mzml(scan(2)), "raw/t.mzML")
     saved(block("TITLE=a"))
     assert read_spectra(tmp_path)[0]["spectrum_id"].to_list() == ["a"]
 

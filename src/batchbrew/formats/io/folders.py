@@ -52,23 +52,23 @@ class Walk:
         self._ancestors.pop()
         # Any other table that is kept with a result is likely to have been made from it.
         inputs = {Path(entry["path"]).name for entry in (summary.get("inputs") or {}).values()}
+        has_export = not all(map(_is_raw_run, found))  # which holds the runs' spectra again
         for file in found:
-            if summary and self._ancestors and file.name not in inputs:
+            is_derived = summary and self._ancestors and file.name not in inputs
+            if is_derived or (has_export and _is_raw_run(file)):
                 self.passed_over.append(file)
             else:
                 yield file
 
     def _chosen(self, files: list[Path]) -> list[Path]:
         tables = [file for file in files if extension(file.name) in self.kinds]
-        # Raw runs beside an export hold the same spectra again.
-        tables = [file for file in tables if extension(file.name) != "mzml"] or tables
         if self.takes_text is not None:
             runs = {stem(file.name) for file in tables}
             texts = (f for f in files if extension(f.name) == "txt" and stem(f.name) not in runs)
             tables += filter(self.takes_text, texts)
-        stems: dict[str, Path] = {}
+        stems: dict[tuple[str, bool], Path] = {}
         for file in tables:
-            twin = stems.setdefault(stem(file.name), file)
+            twin = stems.setdefault((stem(file.name), _is_raw_run(file)), file)
             require(
                 twin is file,
                 f"{twin} and {file.name} look like one run saved twice. "
@@ -82,6 +82,10 @@ class Walk:
         return not (
             _NO_DATA.search(file.name) or (_PEAK_LISTS.search(file.name) and not wants_spectra)
         )
+
+
+def _is_raw_run(file: Path) -> bool:
+    return extension(file.name) == "mzml"
 
 
 def result_summary(folder: Path) -> dict[str, Any]:
