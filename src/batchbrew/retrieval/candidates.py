@@ -48,11 +48,12 @@ class Scorer:
 @dataclass(frozen=True)
 class BlockPlan:
     ions: Scattered
-    listed: Scattered
-    """The structures on the lists of each task."""
+    listed: Piece
+    """The structures on the lists."""
     chunks: Scattered
     """The distinct structures, to be described."""
-    chunks_of_tasks: list[list[int]]
+    tasks: list[tuple[int, int, list[int]]]
+    """The first row of each one's lists, how many rows they span, and the chunks that it needs."""
     n_uncached: int
     has_several_adducts: bool
 
@@ -75,15 +76,16 @@ def score_candidates(
     engine, cache = work.engine, work.cache
     blocks, ions = lookup.blocks(ions)
     plans = engine.map("Planning", _plan, blocks, cache=cache)
-    held = [part.whole for plan in plans for part in (plan.ions, plan.listed, plan.chunks)]
+    held = [part for plan in plans for part in (plan.ions.whole, plan.listed, plan.chunks.whole)]
     chunks = [plan.chunks[n] for plan in plans for n in range(len(plan.chunks.row_offsets) - 1)]
     is_slow = sum(plan.n_uncached for plan in plans) > STRUCTURES_PER_TASK
-    is_long = sum(len(plan.chunks_of_tasks) for plan in plans) > len(plans)
+    is_long = sum(len(plan.tasks) for plan in plans) > len(plans)
     described = work.map("Describing", _describe, chunks, is_slow or is_long, cache=cache)
     lease, tasks, first = Lease(engine.store, [*held, *described]), [], 0
     for plan in plans:
-        for n, needed in enumerate(plan.chunks_of_tasks):
-            tasks.append(Task(plan.ions[n], plan.listed[n], [described[first + c] for c in needed]))
+        for n, (row, n_rows, needed) in enumerate(plan.tasks):
+            own = [described[first + chunk] for chunk in needed]
+            tasks.append(Task(plan.ions[n], plan.listed.part(row, n_rows), own))
         first += len(plan.chunks.row_offsets) - 1
     is_divided = any(plan.has_several_adducts for plan in plans)
     pieces = work.map(
@@ -117,18 +119,17 @@ def _plan(block: Block, store: Store, cache: StructureCache) -> BlockPlan:
     distinct = table.select("smiles").unique(maintain_order=True)
     n_chunks = max(-(-distinct.height // STRUCTURES_PER_TASK), 1)
     distinct = distinct.with_columns(chunk=pl.int_range(pl.len()) * n_chunks // pl.len())
-    table = table.join(distinct, on="smiles", maintain_order="left")
-    # A task's lists overlap, so each is trimmed to the rows that those before it lack.
-    reached = col("end").cum_max().shift(fill_value=0).over("task")
-    rows = members(ions.with_columns(first=pl.max_horizontal("first", reached)), "task")
-    listed = rows.hstack(table[rows["row"]])
-    needed = dict(listed.group_by("task").agg(col("chunk").unique().sort()).iter_rows())
-    n_tasks = ions["task"][-1] + 1 if ions.height else 1
+    chunks = table.join(distinct, on="smiles", maintain_order="left")["chunk"]
+    spans = ions.group_by("task").agg(col("first").min(), col("end").max()).sort("task")
+    tasks = [
+        (first, end - first, chunks[first:end].unique().sort().to_list() or [0])
+        for _, first, end in spans.rows() or [(0, 0, 0)]
+    ]
     return BlockPlan(
-        store.scatter(ions, ions["task"].to_numpy(), n_tasks),
-        store.scatter(listed.drop("task", "chunk"), listed["task"].to_numpy(), n_tasks),
+        store.scatter(ions, ions["task"].to_numpy(), len(tasks)),
+        store.put(table.with_columns(row=pl.int_range(pl.len()))),
         store.scatter(distinct.drop("chunk"), distinct["chunk"].to_numpy(), n_chunks),
-        [needed.get(task, [0]) for task in range(n_tasks)],
+        tasks,
         cache.describe.n_missing(distinct["smiles"]),
         (ions["n_adducts"] > 1).any(),
     )

@@ -25,6 +25,8 @@ RECORD = "record"
 """An SD file gives this column and `place`, until `parsed_records` has been at them."""
 _SMILES_NAME = re.compile(r"[\w.-]{0,20}smiles[\w.()-]{0,12}|smi")
 _PREFERRED = ("smiles", "canonical_smiles", "isomeric_smiles")
+_MASSES = ("monoisotopic_mass", "exact_mass", "structure_exact_mass")
+_FORMULAS = ("formula", "molecular_formula", "structure_molecular_formula", "mf")
 # A structure takes the first of these names that it has, so common names lead.
 _NAMES = """name compound_name preferred_name common_name generic_name chebi_name cmpdname title
     traditional_name structure_name_traditional structure_name molecule_name chemical_name
@@ -34,7 +36,8 @@ _NAMES = """name compound_name preferred_name common_name generic_name chebi_nam
 _IDENTIFIERS = """identifier accession database_id coconut_id lotus_id structure_wikidata dtxsid
     lm_id compound_id id hmdb_id chebi_id chebi_accession pubchem_compound_cid compound_cid cid
     pubchem_cid"""
-_SECOND_FIELD = r"^\s*[^\s,]+(?:\s+\|[^|]*\|)?(?:,\s*(?:\"([^\"]*)\"|([^,]*))|\s+([^\t]*))"
+_EXTENSION = r"\s+\|[^|]*\|"  # of CXSMILES
+_SECOND_FIELD = r"^\s*[^\s,]+(?:,\s*(?:\"([^\"]*)\"|([^,]*))|\s+([^\t]*))"
 _RECORD_END = re.compile(r"(?m)^\$\$\$\$.*\n?")
 _TAG = re.compile(r"(?m)^>[^<\n]*<([^>\n]+)>.*\n(.*)")
 
@@ -54,8 +57,8 @@ class StructureColumns:
         found = {
             "smiles": header.find(*_PREFERRED, *alike)
             or header.need("A table of structures needs it.", "smiles"),
-            "mass": header.find("monoisotopic_mass", "exact_mass"),
-            "formula": header.find("formula", "molecular_formula"),
+            "mass": header.find(*_MASSES),
+            "formula": header.find(*_FORMULAS),
             "identifier": next(iter(_among(_IDENTIFIERS, header.columns)), None),
             **{f"name {n}": name for n, name in enumerate(_among(_NAMES, header.columns))},
         }
@@ -100,7 +103,7 @@ def _smiles_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
     """Each line is a SMILES and perhaps a name, below a header if there is one."""
     is_first = True
     for block in _blocks(source, size):
-        line = pl.col("line")
+        line = pl.col("line").str.replace(_EXTENSION, "")
         cells = pl.DataFrame({"line": block.splitlines()}).select(
             smiles=line.str.extract(r"^\s*([^\s#,][^\s,]*)"),
             name=pl.coalesce(line.str.extract(_SECOND_FIELD, group) for group in (1, 2, 3)),

@@ -1,15 +1,26 @@
 """The masses of structures, from their formulas wherever that spares parsing them."""
 
+from functools import lru_cache
+from math import fsum
+
 import polars as pl
 
-from batchbrew.retrieval.spectra.adducts import ELECTRON, PROTON, element_masses, plain_formula
+from batchbrew.retrieval.spectra.adducts import (
+    ELECTRON,
+    PROTON,
+    element_masses,
+    parse_formula,
+    plain_formula,
+)
 from batchbrew.retrieval.structures.cache import StructureCache
 
 col = pl.col
 _signs = [col("smiles").str.count_matches(sign, literal=True) for sign in ("+]", "-]")]
 MAY_BE_CHARGED = (_signs[0] != _signs[1]) | col("smiles").str.contains(r"\.|[+-][\d+-][\]:]")
 """False for most SMILES, which spares parsing them."""
-HAS_ISOTOPES = col("smiles").str.contains(r"\[\d")
+_HAS_ISOTOPES = col("smiles").str.contains(r"\[\d")
+_HEAVY_ATOM = r"\[[^\]]*\]|Cl|Br|[BCNOPSFIbcnops]"
+_PLAIN = r"^([A-Z][a-z]?[0-9]{0,5})+$"
 
 
 def searched_mass(is_bare: pl.Expr | bool) -> pl.Expr:
@@ -22,25 +33,27 @@ MASS_EXCESS = col("neutral_mass") - searched_mass(col("is_bare"))
 MASS_ERROR = MASS_EXCESS.abs()
 
 
-def formula_masses(formulas: pl.Series) -> pl.Series:
-    """Null for all but plain formulas of known elements."""
-    term = col("term")
-    element = term.str.strip_chars_end("0123456789")
-    weight = element.replace_strict(element_masses(), default=None, return_dtype=pl.Float64)
-    count = term.str.extract(r"(\d+)").cast(pl.Float64).fill_null(1)
-    masses = (
-        formulas.unique()
-        .to_frame("formula")
-        .filter(col("formula").str.contains(r"^([A-Z][a-z]?[0-9]*)+$"))
-        .with_columns(term=col("formula").str.extract_all(r"[A-Z][a-z]?[0-9]*"))
-        .explode("term")
-        # Whole numbers add up alike in any order.
-        .with_columns(term=(weight * count * 1e10).round().cast(pl.Int64, strict=False))
-        .group_by("formula")
-        .agg(mass=pl.when(term.null_count() == 0).then(term.sum() / 1e10))
-    )
-    rows = formulas.to_frame("formula")
-    return rows.join(masses, on="formula", how="left", maintain_order="left")["mass"]
+def formula_masses(structures: pl.DataFrame) -> pl.Series:
+    """Null where the `formula` is not plain, or does not tell the mass of the `smiles`.
+
+    A table may give the formula of a salt or a hydrate beside the SMILES of its parent.
+    """
+    formulas = structures["formula"].drop_nulls().unique()
+    rows = [(f, *_mass_and_atoms(f)) for f in formulas.filter(formulas.str.contains(_PLAIN))]
+    types = {"formula": pl.String, "mass": pl.Float64, "n_atoms": pl.Int64}
+    masses = pl.DataFrame(rows, types, orient="row")
+    agrees = (col("smiles").str.count_matches(_HEAVY_ATOM) == col("n_atoms")) & ~_HAS_ISOTOPES
+    known = structures["smiles", "formula"].join(masses, "formula", "left", maintain_order="left")
+    return known.select(pl.when(agrees).then("mass")).to_series()
+
+
+@lru_cache(maxsize=1 << 16)
+def _mass_and_atoms(formula: str) -> tuple[float | None, int]:
+    """The atoms other than hydrogen."""
+    counts, masses = parse_formula(formula), element_masses()
+    if not counts.keys() <= masses.keys():
+        return None, 0
+    return fsum(masses[element] * n for element, n in counts.items()), counts.total() - counts["H"]
 
 
 def plain_formulas(formulas: pl.Series) -> pl.Series:
@@ -54,12 +67,11 @@ def weighed(smiles: pl.Series, cache: StructureCache) -> pl.DataFrame:
 
 
 def with_masses(described: pl.DataFrame, cache: StructureCache) -> pl.DataFrame:
-    """Add `own_mass` and `own_charge`. A formula tells neither of charges nor of isotopes."""
-    is_open = MAY_BE_CHARGED | HAS_ISOTOPES
-    plain = described.select("smiles", "formula").filter(~is_open)
-    plain = plain.select(
-        "smiles", own_charge=pl.lit(0, pl.Int64), own_mass=formula_masses(plain["formula"])
+    """Add `own_mass` and `own_charge`. Only what a formula does not tell is parsed."""
+    rows = described.with_columns(
+        own_mass=formula_masses(described), own_charge=pl.lit(0, pl.Int64)
     )
-    others = weighed(described.select("smiles").filter(is_open).to_series(), cache).drop("formula")
-    masses = pl.concat([plain.head(described.height), others])
-    return described.join(masses, on="smiles", how="left", maintain_order="left")
+    to_parse = rows["smiles", "own_mass"].filter(MAY_BE_CHARGED | col("own_mass").is_null())
+    if not to_parse.height:
+        return rows
+    return rows.update(weighed(to_parse["smiles"], cache).drop("formula"), on="smiles")

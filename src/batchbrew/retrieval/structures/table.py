@@ -25,7 +25,6 @@ from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Input, Work
 from batchbrew.retrieval.problems import Log
 from batchbrew.retrieval.structures.cache import StructureCache
 from batchbrew.retrieval.structures.masses import (
-    HAS_ISOTOPES,
     MAY_BE_CHARGED,
     formula_masses,
     plain_formulas,
@@ -103,9 +102,9 @@ def _as_stated(rows: pl.DataFrame, by: str) -> tuple[pl.DataFrame, pl.DataFrame]
         col("smiles").fill_null(""), own_mass=pl.when(is_exact).then(mass), own_charge=0
     )
     if by == "mass" and rows["own_mass"].has_nulls():
-        usable = pl.when(col("own_mass").is_null() & ~HAS_ISOTOPES).then("formula")
-        masses = formula_masses(rows.select(usable).to_series())
-        rows = rows.with_columns(col("own_mass").fill_null(masses))
+        lacking = rows["own_mass"].is_null().arg_true()
+        masses = formula_masses(rows.select("smiles", "formula")[lacking])
+        rows = rows.with_columns(rows["own_mass"].clone().scatter(lacking, masses))
     # A table's own value for a salt includes the counter-ion, which the spectrum does not.
     is_open = rows.select(col(_SEARCHED[by]).is_null() | MAY_BE_CHARGED).to_series()
     return _searched(rows.filter(~is_open), by), rows.filter(is_open).select(SCHEMA.names())
