@@ -19,16 +19,18 @@ EVIDENCE = (
 )
 FEWEST_MOLECULES = 100
 FEWEST_WRONG_MATCHES = 20
-_POOR = 0.2
-_CREDIBLE = 0.3
-_MARGIN_SCALE = 0.15
+_POOR = 0.3
+_CREDIBLE = 0.4
+_MARGIN_SCALE = 0.2
 _TIE = 0.01
 _ENOUGH_STANDARDS = 100
 _EVEN_WEIGHT = 2
 
 
 def _rating(similarity: str, n_matched: str, behind: str) -> pl.Expr:
-    return (pl.col(similarity) - pl.col(behind) / 2) * pl.col(n_matched) / (pl.col(n_matched) + 0.5)
+    return (
+        (pl.col(similarity) - 0.75 * pl.col(behind)) * pl.col(n_matched) / (pl.col(n_matched) + 0.5)
+    )
 
 
 _RATING = _rating("similarity", "n_matched_peaks", "second_similarity")
