@@ -1,5 +1,7 @@
 """The FDR among molecules, over the runs of a cohort."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -58,6 +60,23 @@ def test_the_core_matches_a_worked_example():
     hits = pl.DataFrame({"m": list("aaabbc"), "p": [0.01, 0.5, 0.012, 0.2, 0.2, 0.6]})
     molecules = hits.group_by("m").agg(simes(pl.col("p")), pl.len()).sort("m")
     assert molecules["p"].to_list() == pytest.approx([0.012 * 3 / 2, 0.2, 0.6])
-    # Three wrong hits can make c and b false, and no more.
-    expected = false_discovery_control(molecules["p"]) * 2 / 3
-    assert molecule_qvalues(molecules["p"], molecules["len"], 0.5) == pytest.approx(expected)
+    # With the margin of √8 / 4 hits, the wrong ones fill c and a part of b.
+    most_false = 1 + (0.25 * 6 + 8**0.5 / 4 - 1) / 2
+    expected = false_discovery_control(molecules["p"]) * most_false / 3
+    assert molecule_qvalues(molecules["p"], molecules["len"], 0.25) == pytest.approx(expected)
+
+
+def test_a_stored_calibration_without_siblings_still_gives_qvalues(tmp_path):
+    calibration, new = bb.calibrate(lists(600, 0, 3)), lists(300, 1, 2)
+    calibration.save(tmp_path)
+    document = json.loads((tmp_path / "calibration.json").read_text())
+    del document["checksum"]
+    stored = document["annotators"]["structure"]
+    for name in [name for name in stored if name.endswith(("_siblings", "_as_structures"))]:
+        del stored[name]
+    (tmp_path / "calibration.json").write_text(json.dumps(document))
+    older, today = (each.predict(new) for each in (bb.Calibration.load(tmp_path), calibration))
+    assert older.spectra.equals(today.spectra)
+    assert older.molecules["qvalue"].to_numpy() == pytest.approx(
+        today.molecules["qvalue"].to_numpy()
+    )

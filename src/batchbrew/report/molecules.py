@@ -171,7 +171,7 @@ def headline(summary: Mapping[str, Any]) -> str:
         text += f" and {formulas['0.1']:,} formulas"
     text += " pass 10% FDR."
     if molecules := summary.get("molecules_accepted"):
-        text += f" Among molecules, {molecules['0.1']:,} do."
+        text += f" So do {molecules['0.1']:,} molecules."
     text += f" {absent_share(summary)}"
     if (errors := summary.get("measured")) and errors["fdr"] is not None:
         low, high = errors["fdr_interval"]

@@ -23,8 +23,10 @@ def molecule_qvalues(pvalues: ArrayLike, n_hits: ArrayLike, wrong_share: float) 
     sizes = np.sort(np.asarray(n_hits, np.int64))
     if not len(sizes):
         return np.zeros(0)
-    # The wrong hits make the most false molecules if they fill the smallest ones.
     filled = np.append(0, np.cumsum(sizes))
-    most_false = np.interp(wrong_share * filled[-1], filled, np.arange(len(filled)))
+    # Recurring hits make the share less certain: allow for half the standard error they add.
+    n_wrong = wrong_share * filled[-1] + np.sqrt(sizes @ (sizes - 1.0)) / 4
+    # The wrong hits make the most false molecules if they fill the smallest ones.
+    most_false = np.interp(n_wrong, filled, np.arange(len(filled)))
     rising, back, counts = np.unique(pvalues, return_inverse=True, return_counts=True)
     return benjamini_hochberg(rising * most_false / len(sizes), counts)[back]

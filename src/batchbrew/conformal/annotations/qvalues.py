@@ -5,7 +5,7 @@ standards whose truth is hidden. The two p-values are mixed by the estimated abs
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ _FEWEST_TO_FIT = 20
 MOST_HITS = 50_000
 _RIDGE = 1.0
 _MARGIN_IN_ERRORS = 0.5
+_none = partial(np.zeros, 0)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class AbsentShare:
     """None if the standards look the same with and without their truth."""
     assumed: float
     """What the q-values allow for. It errs high."""
+
+    def mixed(self, if_listed: np.ndarray, if_absent: np.ndarray) -> np.ndarray:
+        """That the share errs high must never lower a p-value."""
+        return if_listed + self.assumed * np.maximum(if_absent - if_listed, 0)
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,13 @@ class Annotator:
     hidden: np.ndarray
     spectra_per_molecule: float
     """Of an average spectrum's molecule. That many hits count as one observation."""
-    wrong_as_structures: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    hidden_as_structures: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    """For formulas: how the top structure of the same list was rated. Empty if not stored."""
+    # The rest go with `wrong` and `hidden`, hit by hit. Earlier calibrations lack them.
+    wrong_siblings: np.ndarray = field(default_factory=_none)
+    hidden_siblings: np.ndarray = field(default_factory=_none)
+    """For structures: how many spectra the hit's true molecule has."""
+    wrong_as_structures: np.ndarray = field(default_factory=_none)
+    hidden_as_structures: np.ndarray = field(default_factory=_none)
+    """For formulas: how the top structure of the same list was rated."""
 
     @classmethod
     def of(
@@ -58,20 +67,27 @@ class Annotator:
         weights = _weights(tuning, ranker)
         hits = hits.with_columns(rating=weighted_sum(hits["features"].to_numpy().T, weights))
         # Every spectrum counts, as among the unknowns: molecules with many are often easier.
-        listed, hidden = (hits.filter(is_hidden=side).head(MOST_HITS) for side in (False, True))
+        listed, hidden = (
+            hits.filter(is_hidden=side)
+            .head(MOST_HITS)
+            .with_columns(siblings=pl.len().over("molecule"))
+            for side in (False, True)
+        )
         parts = [
             part.sort("rating", maintain_order=True)
             for part in (listed.filter(top_correct=True), listed.filter(top_correct=False), hidden)
         ]
         right, wrong, absent = (part["rating"].to_numpy() for part in parts)
-        as_structures = [
-            weighted_sum(part["structure_features"].to_numpy().T, structures.weights)
-            for part in parts[1:]
-            if structures
-        ]
+        more = {}
+        for name, part in zip(("wrong", "hidden"), parts[1:], strict=True):
+            if structures:
+                features = part["structure_features"].to_numpy().T
+                more[f"{name}_as_structures"] = weighted_sum(features, structures.weights)
+            else:
+                more[f"{name}_siblings"] = part["siblings"].to_numpy().astype(float)
         sizes = np.unique(listed["molecule"].to_numpy(), return_counts=True)[1]
         per_molecule = max(float(sizes @ sizes / max(sizes.sum(), 1)), 1)
-        return cls(weights, right, wrong, absent, per_molecule, *as_structures)
+        return cls(weights, right, wrong, absent, per_molecule, **more)
 
     @cached_property
     def _steps(self) -> np.ndarray:
@@ -97,6 +113,20 @@ class Annotator:
         """For each place, the chance that a new hit is wrong and rated at least as high."""
         return self._pvalues(share, self.wrong, self.hidden)
 
+    def pvalues_if_wrong(self, share: AbsentShare) -> np.ndarray:
+        """The share of wrong hits that are rated at least as high, each molecule counting once."""
+
+        def tail(ratings: np.ndarray, siblings: np.ndarray) -> np.ndarray:
+            sizes = siblings if len(siblings) else np.full(len(ratings), self.spectra_per_molecule)
+            counts = np.bincount(self._places(ratings), 1 / sizes, len(self._steps) + 1)
+            return (1 + np.cumsum(counts)) / (1 + counts.sum())
+
+        # The last p-value is the chance of being wrong at all.
+        wrong_if_listed = self.pvalues(AbsentShare(None, 0.0))[-1]
+        if_listed = wrong_if_listed * tail(self.wrong, self.wrong_siblings)
+        pvalues = share.mixed(if_listed, tail(self.hidden, self.hidden_siblings))
+        return pvalues / pvalues[-1]
+
     def pvalues_of_rest(
         self, share: AbsentShare, structures: "Annotator", n_passing_places: int
     ) -> np.ndarray:
@@ -115,9 +145,7 @@ class Annotator:
             total = sum((self._observations(hits).sum() for hits in all_hits), 1.0)
             return (1 + np.cumsum(self._observations(errors))) / total
 
-        if_listed, if_absent = chance(wrong, self.right, self.wrong), chance(hidden, self.hidden)
-        # The share errs high, which must never lower a p-value.
-        return if_listed + share.assumed * np.maximum(if_absent - if_listed, 0)
+        return share.mixed(chance(wrong, self.right, self.wrong), chance(hidden, self.hidden))
 
     def _observations(self, ratings: np.ndarray) -> np.ndarray:
         return self.counts(self._places(ratings)) / self.spectra_per_molecule
@@ -137,6 +165,10 @@ class Placing:
     @cached_property
     def pvalues(self) -> np.ndarray:
         return self.annotator.pvalues(self.share)
+
+    @property
+    def wrong_share(self) -> float:
+        return float(self.pvalues[-1])
 
     @cached_property
     def qvalues(self) -> np.ndarray:

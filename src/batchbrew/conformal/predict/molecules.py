@@ -19,19 +19,19 @@ def molecule_table(
     spectra: Dataset, structures: Placing | None
 ) -> tuple[Dataset, tuple[np.ndarray, np.ndarray] | None]:
     """Also the rising q-values, and how many molecules have each."""
-    # The last p-value is the share of all hits that are wrong.
-    if_wrong = None if structures is None else structures.pvalues / structures.pvalues[-1]
+    if_wrong = structures.annotator.pvalues_if_wrong(structures.share) if structures else None
     hits = spectra.map(_top_hits, pvalues=if_wrong).by_key(_NAME, "candidate_key")
     molecules = hits.map(roll_up).checkpoint(_NAME)
     if structures is None:
         return molecules.select(pl.exclude("pvalue"), qvalue="pvalue"), None
-    pvalues, sizes = molecules.select("pvalue", "n_spectra").collect(_NAME).sort("pvalue")
-    qvalues = molecule_qvalues(pvalues, sizes, structures.pvalues[-1])
-    rising, firsts, counts = np.unique(pvalues, return_index=True, return_counts=True)
-    qvalue = pl.lit(pl.Series(qvalues[firsts])).gather(
-        pl.lit(pl.Series(rising)).search_sorted(pl.col("pvalue"), "left")
-    )
-    return molecules.select(pl.exclude("pvalue"), qvalue=qvalue), (qvalues[firsts], counts)
+    found = molecules.select("pvalue", "n_spectra", "best_qvalue").collect(_NAME)
+    qvalues = molecule_qvalues(found["pvalue"], found["n_spectra"], structures.wrong_share)
+    rising, firsts = np.unique(found["pvalue"], return_index=True)
+    place = pl.lit(pl.Series(rising)).search_sorted(pl.col("pvalue"), "left")
+    # A molecule passes only if one of its spectra does.
+    qvalue = pl.max_horizontal(pl.lit(pl.Series(qvalues[firsts])).gather(place), "best_qvalue")
+    counted = np.unique(np.maximum(qvalues, found["best_qvalue"].to_numpy()), return_counts=True)
+    return molecules.select(pl.exclude("pvalue"), qvalue=qvalue), counted
 
 
 def _top_hits(spectra: pl.LazyFrame, pvalues: np.ndarray | None) -> pl.LazyFrame:
