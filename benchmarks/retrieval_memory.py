@@ -55,8 +55,6 @@ def main(n_spectra: int = 200_000, n_structures: int = 5_000_000, seconds: int =
         command += ["--cache-dir", folder / "cache", "--memory-limit", f"{LIMIT_MB}MB"]
         runs = {"first": run(command, seconds)}
         if runs["first"].was_stopped:
-            n_kept = len(list(out.glob(".batchbrew/work/records/scoring-*")))
-            print(f"Killed after {n_kept:,} scoring tasks.")
             runs["resumed"] = run(command)
         summary = json.loads((out / "summary.json").read_text())
     print(f"{summary['n_candidates']:,} candidates for {summary['n_spectra']:,} spectra.")
