@@ -1,10 +1,12 @@
 """The true error among molecules at q ≤ 0.1, in cohorts made from scored candidates.
 
 Each TABLE has candidates with `is_correct`. A split calibrates on half of the molecules, and makes
-cohorts of the others. Counts are per cent of the cohort's true molecules.
+cohorts of one spectrum of each other molecule. Every measurement, also of a standard, adds noise of
+a tenth of the scores' spread. Counts are per cent of the cohort's true molecules.
 """
 
 import logging
+from functools import partial
 from pathlib import Path
 
 import click
@@ -18,37 +20,37 @@ import batchbrew as bb
 N_RUNS = 20
 
 
-def repeated(rows, seed):
-    """In each run, the scores vary by a tenth of their spread."""
-    random = np.random.default_rng(seed)
-    noise = rows["score"].std() / 10
+def measured(rows, n_runs, noise, random):
+    """The same spectra in several runs, each time with new noise on the scores."""
     return pl.concat(
         rows.with_columns(
             pl.format(f"{{}} in {run}", "spectrum_id").alias("spectrum_id"),
-            (pl.col("score") + random.normal(0, noise, rows.height)).cast(rows["score"].dtype),
+            pl.col("score") + random.normal(0, noise, rows.height),
         )
-        for run in range(N_RUNS)
+        for run in range(n_runs)
     )
 
 
-def cohorts(new, is_absent, seed):
-    first = pl.col("spectrum_id").shuffle(seed).first().over("molecule")
-    single = new.filter(pl.col("spectrum_id") == first)
+def cohorts(single, is_absent, measure):
     listed, absent = single.filter(~is_absent), single.filter(is_absent)
-    yield "all spectra", new
-    yield "one spectrum each", single
-    yield f"that in {N_RUNS} runs", repeated(single, seed)
+    yield "1 run", measure(single, 1)
+    yield f"{N_RUNS} runs", measure(single, N_RUNS)
     if absent.height:
-        yield "only listed ones recur", pl.concat([repeated(listed, seed), absent])
-        yield "only absent ones recur", pl.concat([listed, repeated(absent, seed)])
+        yield "only listed ones recur", pl.concat([measure(listed, N_RUNS), measure(absent, 1)])
+        yield "only absent ones recur", pl.concat([measure(listed, 1), measure(absent, N_RUNS)])
 
 
 def outcomes(table, seed):
+    noise, random = table["score"].std() / 10, np.random.default_rng(seed)
+    measure = partial(measured, noise=noise, random=random)
     is_known = among(table, "molecule", 0.5, seed)
-    calibration, new = bb.calibrate(table.filter(is_known), seed=seed), table.filter(~is_known)
+    calibration = bb.calibrate(measure(table.filter(is_known), 1), seed=seed)
+    new = table.filter(~is_known)
+    first = pl.col("spectrum_id").shuffle(seed).first().over("molecule")
+    single = new.filter(pl.col("spectrum_id") == first)
     for share in (0.0, 0.5):
         is_absent = among(new, "molecule", share, seed + 1000)
-        for name, rows in cohorts(new, is_absent, seed):
+        for name, rows in cohorts(single, is_absent, measure):
             truths = rows.filter("is_correct").select("spectrum_id", top_candidate="candidate_id")
             shown = rows.filter(~(pl.col("is_correct") & is_absent)).drop("is_correct", "molecule")
             n_passed, error = molecule_outcome(calibration.predict(shown), truths)
