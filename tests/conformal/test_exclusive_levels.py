@@ -101,3 +101,13 @@ def test_a_calibration_without_the_structures_ratings_counts_all_wrong_formulas(
         )
     assert (strict >= exact).all()
     assert (strict > exact).any()
+
+
+def test_identifiers_come_back_as_they_are_and_partitions_may_be_empty():
+    ids = {"run": pl.lit(""), "spectrum_id": pl.format("{}.0", NUMBER.min().over("spectrum_id"))}
+    new = lists(50, 1).with_columns(**ids, is_correct=pl.lit(None, pl.Boolean), name=pl.lit("x"))
+    with start_job({}, [], ()) as job:
+        rule, _ = calibrated(dataset(job, lists(300, 0), 1))
+        nothing = dataset(job, new, 1).map(lambda rows: rows.head(0))
+        spectra = shortlisted(nothing + dataset(job, new, 2), rule, 0.1).spectra.collect("Test")
+    assert_frame_equal(spectra[list(ids)], new[list(ids)].unique(), check_row_order=False)
