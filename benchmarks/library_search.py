@@ -6,6 +6,7 @@ SPECTRA is a table in MassSpecGym's columns, with a `contributor`.
 import json
 import subprocess
 import time
+import timeit
 from pathlib import Path
 
 import click
@@ -153,14 +154,12 @@ def copies(spectra, n):
 )
 @click.option("--matchms", type=Path, help="A Python that has matchms, to compare with.")
 def speed(spectra: Path, sizes: tuple[int, int], matchms: Path | None) -> None:
-    """CPU seconds on one thread, with every other spectrum as the library."""
+    """The least CPU seconds of three tries, with every other spectrum as the library."""
     table = read(spectra)
     sides = [copies(table.gather_every(2, side), n) for side, n in enumerate(sizes)]
-    search(table.head(100), table.head(100))
-    started = time.process_time()
-    search(*sides)
+    seconds = timeit.repeat(lambda: search(*sides), timer=time.process_time, number=1, repeat=3)
     row = {"study": sides[0].height, "library": sides[1].height}
-    row["batchbrew"] = round(time.process_time() - started, 2)
+    row["batchbrew"] = round(min(seconds), 2)
     if matchms:
         with scratch() as folder:
             paths = [folder / "study.npz", folder / "library.npz"]

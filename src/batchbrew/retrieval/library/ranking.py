@@ -74,7 +74,7 @@ def _leading_pairs(table: pl.DataFrame, spectra: Spectra, tolerance: Tolerance) 
             pairs.dtype.names or (), (query, entry, similarity, n_matched), strict=True
         ):
             pairs[name] = values
-        found.append(_leaders(pairs[~(is_hidden | is_other_ion)], molecules))
+        found.append(_leaders(pairs.compress(~(is_hidden | is_other_ion)), molecules))
     return _leaders(np.concatenate(found), molecules)
 
 
@@ -92,13 +92,13 @@ def _ions(table: pl.DataFrame) -> np.ndarray:
 
 def _leaders(pairs: np.ndarray, molecules: np.ndarray) -> np.ndarray:
     """Each query's best entry of each of its best molecules, in order. Ties go to the first."""
-    pairs = pairs[np.lexsort((-pairs["similarity"], pairs["query"]))]
-    open_rows, chosen = np.arange(len(pairs)), []
+    queries, similarities, named = pairs["query"], pairs["similarity"], molecules[pairs["entry"]]
+    rows, chosen = np.argsort(queries, kind="stable"), []
     for _ in range(_PLACES):
-        starts = segment_starts(pairs["query"][open_rows])
-        chosen.append(open_rows[starts])
-        named = molecules[pairs["entry"][open_rows]]
-        open_rows = open_rows[
-            named != np.repeat(named[starts], segment_lengths(starts, len(named)))
-        ]
-    return pairs[np.sort(np.concatenate(chosen))]
+        starts, values = segment_starts(queries[rows]), similarities[rows]
+        lengths = segment_lengths(starts, len(rows))
+        tops = np.flatnonzero(values == np.repeat(np.maximum.reduceat(values, starts), lengths))
+        chosen.append(rows[tops[np.searchsorted(tops, starts)]])
+        rows = rows[named[rows] != np.repeat(named[chosen[-1]], lengths)]
+    rows = np.concatenate(chosen)
+    return pairs.take(rows[np.argsort(queries[rows], kind="stable")])

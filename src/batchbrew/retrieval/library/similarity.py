@@ -63,8 +63,8 @@ class Spectra:
             )
             for start, end, limit, gap in zip([0, *ends], ends, limits, gaps, strict=False)
         ]
-        lengths = np.array([len(peaks) for peaks in cleaned], np.int64)
-        peaks = np.concatenate([raw[:0], *(peaks for peaks in cleaned if len(peaks))])
+        lengths = np.array(list(map(len, cleaned)), np.int64)
+        peaks = np.concatenate([raw[:0], *filter(len, cleaned)])
         return cls(signed_mzs, np.cumsum(lengths) - lengths, lengths, _weighted(peaks, lengths))
 
     def peaks_of(self, number: int) -> np.ndarray:
