@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
     from batchbrew.rescoring.training.model import Model as Model
-    from batchbrew.retrieval.evidence.network import FingerprintModel as FingerprintModel
+    from batchbrew.retrieval.evidence.model import FingerprintModel as FingerprintModel
     from batchbrew.retrieval.retrieve import Retrieval as Retrieval
     from batchbrew.retrieval.retrieve import retrieve as retrieve
     from batchbrew.retrieval.split import split as split
@@ -30,7 +30,7 @@ _HOMES = {
     "Calibration": "conformal.api",
     "Prediction": "conformal.api",
     "calibrate": "conformal.api",
-    "FingerprintModel": "retrieval.evidence.network",
+    "FingerprintModel": "retrieval.evidence.model",
     "Retrieval": "retrieval.retrieve",
     "retrieve": "retrieval.retrieve",
     "split": "retrieval.split",

@@ -7,11 +7,16 @@ from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
 
 
 @click.command(cls=JobCommand)
-@click.option("--members", type=int, metavar="N", help="Networks in the ensemble [2].")
+@click.option(
+    "--members",
+    type=int,
+    metavar="N",
+    help="Networks that predict fingerprints; 0 is quickest [2].",
+)
 @click.option("--epochs", type=int, metavar="N", help="Passes over the spectra [20].")
 @spectrum_options
 def train(spectra: tuple[str, ...], **options: Any) -> None:
-    """Learn to predict molecular fingerprints from annotated spectra.
+    """Learn from annotated spectra how to rank candidates.
 
     \b
     Examples:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from batchbrew.errors import listing, require
-from batchbrew.formats.molecules.origins import Marks, by_spectrum, settings_of
+from batchbrew.formats.molecules.origins import MODEL_EVIDENCE, Marks, by_spectrum, settings_of
 
 _TOLERATED_DROP = 0.1
 _SIGNIFICANCE = 0.001
@@ -45,7 +45,9 @@ class Provenance:
 
     @classmethod
     def of(cls, found: Found, features: Sequence[str], unknowns_in_training: bool) -> "Provenance":
-        uses_model = not features or not all(name.startswith("evidence_") for name in features)
+        uses_model = not features or any(
+            name in MODEL_EVIDENCE or not name.startswith("evidence_") for name in features
+        )
         stamps = found.stamps()
         for stamp in stamps[1:]:
             differences = _differences(stamps[0], stamp, uses_model)

@@ -74,6 +74,9 @@ class Dataset:
     def select(self, *columns: Any, **named: Any) -> "Dataset":
         return self.map(_select, columns=columns, named=named)
 
+    def filter(self, condition: pl.Expr) -> "Dataset":
+        return self.map(_filter, condition=condition)
+
     def each(self, name: str, stage: Callable[..., R], **shared: Any) -> list[R]:
         """`stage(partition, store, **shared)` for each partition."""
         return self.engine.map(
@@ -187,6 +190,10 @@ def _put(partition: Partition, store: Store) -> Piece:
 
 def _select(rows: pl.LazyFrame, columns: Sequence[Any], named: dict[str, Any]) -> pl.LazyFrame:
     return rows.select(*columns, **named)
+
+
+def _filter(rows: pl.LazyFrame, condition: pl.Expr) -> pl.LazyFrame:
+    return rows.filter(condition)
 
 
 def _key_bucket(key: str, n_buckets: int, rows: pl.DataFrame) -> np.ndarray:

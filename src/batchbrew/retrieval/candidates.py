@@ -13,16 +13,20 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import Lease, Partition, Piece, Scattered, Store
 from batchbrew.formats.molecules.structure_files import LABELS
 from batchbrew.formats.tables.reader import bundles
-from batchbrew.retrieval.evidence.fragments import MOST_ATOMS
-from batchbrew.retrieval.evidence.network import FingerprintModel
+from batchbrew.retrieval.evidence.model import FingerprintModel
 from batchbrew.retrieval.evidence.scoring import score_lists
 from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Work
 from batchbrew.retrieval.problems import Log
 from batchbrew.retrieval.spectra.adducts import parse_adduct
-from batchbrew.retrieval.spectra.annotated import SPECTRUM
+from batchbrew.retrieval.spectra.annotated import SPECTRUM, with_bits
 from batchbrew.retrieval.spectra.ions import SPECTRUM_KEY
 from batchbrew.retrieval.structures.cache import StructureCache
-from batchbrew.retrieval.structures.description import IS_TOO_LARGE, describe
+from batchbrew.retrieval.structures.description import (
+    IS_TOO_LARGE,
+    MOST_ATOMS,
+    describe,
+    fingerprint,
+)
 from batchbrew.retrieval.structures.lookup import Block, Lookup, Search, members
 from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS, with_masses
 from batchbrew.retrieval.structures.table import UNPARSED
@@ -41,8 +45,12 @@ class Scorer:
     model: FingerprintModel | None
     fragment_ppm: float
 
-    def __call__(self, ions: pl.DataFrame, lists: pl.DataFrame, store: Store) -> pl.DataFrame:
-        return score_lists((ions, lists), store, self.model, self.fragment_ppm)
+    @property
+    def needs_bits(self) -> bool:
+        return bool(self.model and self.model.network)
+
+    def __call__(self, ions: pl.DataFrame, lists: pl.DataFrame) -> pl.DataFrame:
+        return score_lists(ions, lists, self.model, self.fragment_ppm)
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,14 @@ def score_candidates(
     chunks = [plan.chunks[n] for plan in plans for n in range(len(plan.chunks.row_offsets) - 1)]
     is_slow = sum(plan.n_uncached for plan in plans) > STRUCTURES_PER_TASK
     is_long = sum(len(plan.tasks) for plan in plans) > len(plans)
-    described = work.map("Describing", _describe, chunks, is_slow or is_long, cache=cache)
+    described = work.map(
+        "Describing",
+        _describe,
+        chunks,
+        is_slow or is_long,
+        cache=cache,
+        needs_bits=scorer.needs_bits,
+    )
     lease, tasks, first = Lease(engine.store, [*held, *described]), [], 0
     for plan in plans:
         for n, (row, n_rows, needed) in enumerate(plan.tasks):
@@ -151,7 +166,9 @@ def _with_tasks(ions: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _describe(chunk: Piece, store: Store, log: Log, cache: StructureCache) -> Piece:
+def _describe(
+    chunk: Piece, store: Store, log: Log, cache: StructureCache, needs_bits: bool
+) -> Piece:
     structures = cache.describe(chunk.read()["smiles"])
     log.note_structures(structures.filter(col("inchikey").is_null()), UNPARSED)
     structures = structures.drop_nulls("inchikey")
@@ -159,7 +176,8 @@ def _describe(chunk: Piece, store: Store, log: Log, cache: StructureCache) -> Pi
     log.note_structures(salts, "is a salt, so its largest part is used")
     problem = f"has over {MOST_ATOMS} atoms, so it is not fragmented"
     log.note_structures(structures.filter(IS_TOO_LARGE), problem)
-    return store.put(with_masses(structures, cache))
+    structures = with_masses(structures, cache)
+    return store.put(with_bits(structures, cache) if needs_bits else structures)
 
 
 def _score(
@@ -181,13 +199,14 @@ def _score(
         ions, lists = _by_best_adduct(ions, lists)
     if truths:
         ions, lists, added = _with_truths(ions, lists, search.ppm, truths)
+        added = with_bits(added, truths) if scorer.needs_bits else added
         structures = pl.concat([structures, added]).unique("smiles")
     # Stereoisomers and salts of one structure are one candidate.
     lists = lists.sort("list", "inchikey", col(LABELS).is_null(), "smiles", *LABELS).unique(
         ["list", "inchikey"], keep="first", maintain_order=True
     )
     has_list = col("list").is_in(lists["list"].implode())
-    scored = _scored(ions.filter(has_list), lists, structures, scorer, store)
+    scored = _scored(ions.filter(has_list), lists, structures, scorer)
     unmatched = ions.filter(~has_list).select(*SPECTRUM, SPECTRUM_KEY)
     if is_divided:
         return store.put(pl.concat([scored, unmatched], how="diagonal"))
@@ -226,17 +245,17 @@ def _with_truths(
 
 
 def _scored(
-    ions: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame, scorer: Scorer, store: Store
+    ions: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame, scorer: Scorer
 ) -> pl.DataFrame:
     if not ions.height:
-        return _no_candidates(ions, lists, structures, scorer, store)
+        return _no_candidates(ions, lists, structures, scorer)
     lists = lists.filter(col("list").is_in(ions["list"].implode()))
     described = lists.select("list", "smiles").join(structures, on="smiles", maintain_order="left")
     own = ions.select(*SPECTRUM, "adduct", "list", *_ION, SPECTRUM_KEY)
     listed = lists.drop("smiles").rename({"inchikey": "candidate_id"})
     computed = col("precursor_mz") - MASS_EXCESS / col("slope")
     rows = (
-        scorer(ions, described, store)
+        scorer(ions, described)
         .join(own, on=[*SPECTRUM, "adduct"], maintain_order="left")
         .join(listed, on=["list", "candidate_id"], maintain_order="left")
         .with_columns(mass_error_ppm=((col("precursor_mz") / computed - 1) * 1e6).round(3) + 0.0)
@@ -245,18 +264,20 @@ def _scored(
 
 
 def _no_candidates(
-    ions: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame, scorer: Scorer, store: Store
+    ions: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame, scorer: Scorer
 ) -> pl.DataFrame:
     """No rows, but the columns of any other task. Only scoring something tells what they are."""
     ion = {"run": "", "spectrum_id": "", "adduct": "[M+H]+", "is_negative": False, "list": 0}
-    peaks = {"precursor_mz": 47.05, "mzs": [29.04], "intensities": [1.0]}
-    ethanol = describe(["CCO"]).with_columns(own_mass=46.04, own_charge=0, list=0)
+    peaks = {"precursor_mz": 47.05, "neutral_mass": 46.04, "mzs": [29.04], "intensities": [1.0]}
+    ethanol = describe(["CCO"]).with_columns(
+        fingerprint(["CCO"])["bits"], own_mass=46.04, own_charge=0, list=0
+    )
     samples = [pl.DataFrame([ion | peaks]), ethanol, ethanol]
     ions, lists, structures = (
         pl.concat([rows.clear(), sample], how="diagonal_relaxed").select(rows.columns)
         for rows, sample in zip((ions, lists, structures), samples, strict=True)
     )
-    return _scored(ions, lists, structures, scorer, store).clear()
+    return _scored(ions, lists, structures, scorer).clear()
 
 
 def _with_own_adducts(rows: pl.DataFrame) -> pl.DataFrame:

@@ -13,8 +13,8 @@ from batchbrew.formats.molecules.origins import IN_TRAINING, SCORED_BY, stamp
 from batchbrew.formats.molecules.structure_files import KINDS, LABELS
 from batchbrew.formats.tables.frames import Files, Frame, Kind
 from batchbrew.retrieval.candidates import Scorer, score_candidates
-from batchbrew.retrieval.evidence import peaks as evidence
-from batchbrew.retrieval.evidence.network import FingerprintModel
+from batchbrew.retrieval.evidence import rules
+from batchbrew.retrieval.evidence.model import FingerprintModel
 from batchbrew.retrieval.job import Input, only_fold, opened
 from batchbrew.retrieval.problems import Log
 from batchbrew.retrieval.spectra.annotated import SPECTRUM, searchable, with_truth
@@ -69,7 +69,7 @@ def retrieve(
         A JSON file or dict from true SMILES or spectrum id to a list of SMILES; or a table of
         structures, searched `by` "mass" within `ppm`, or by "formula".
     model
-        From `train`. Its cosine is the `score`; without it, fragment evidence is.
+        From `train`. It adds evidence, and makes a better `score` than fixed rules do.
     polarity
         "positive" or "negative", for spectra that state no adduct or ion mode.
     adducts
@@ -92,7 +92,7 @@ def retrieve(
     search = Search.of(inputs[1], by, ppm)
     scored_by = stamp(
         model=model.digest() if model else "none",
-        evidence=evidence.REVISION,
+        evidence=rules.REVISION,
         **search.settings,
         fragment_ppm=fragment_ppm,
         max_candidates=max_candidates or "all",
@@ -121,7 +121,7 @@ def retrieve(
             "n_spectra": counts["spectra"].sum(),
             "n_candidates": rows.rows,
             "scored_by": scored_by,
-            "score": "cosine" if model else "fragment evidence",
+            "score": "a trained model" if model else "fragment evidence",
         }
         rows = rows.select(pl.exclude(unused))
         rows = rows.map(with_origin, scored_by=scored_by, trained_on=trained_on)

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import polars as pl
 
 SCORED_BY, IN_TRAINING = "scored_by", "in_training"
+MODEL_EVIDENCE = ("evidence_cosine", "evidence_learned", "evidence_analogues")
+"""The evidence that depends on the model of `retrieve`."""
 _PREFIX = "batchbrew "
 
 

@@ -1,5 +1,6 @@
 """SMILES to molecules and fingerprints, with RDKit from the extra `molecules`."""
 
+import re
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from batchbrew.errors import InputError
 
 FINGERPRINT_BITS = 4096
+_NEEDS_CARE = re.compile(r"^$|\.|\[\d*H")  # salts, and hydrogens written as atoms
 
 
 @cache
@@ -38,6 +40,22 @@ def parse_smiles(smiles: str | None) -> Any:
         largest = max(parts, key=lambda part: (part.GetNumHeavyAtoms(), chem.MolToSmiles(part)))
         return rdkit("Chem.MolStandardize.rdMolStandardize").Uncharger().uncharge(largest)
     return molecule
+
+
+def parse_quickly(smiles: str, with_aromaticity: bool) -> Any:
+    """As `parse_smiles`, but without stereochemistry and all else that a graph does not need."""
+    chem = rdkit()
+    molecule = None if _NEEDS_CARE.search(smiles) else chem.MolFromSmiles(smiles, sanitize=False)
+    if molecule is None or chem.SanitizeMol(molecule, _checks(with_aromaticity), catchErrors=True):
+        return parse_smiles(smiles)
+    return molecule
+
+
+@cache
+def _checks(with_aromaticity: bool) -> int:
+    names = ["CLEANUP", "PROPERTIES", "KEKULIZE", "FINDRADICALS"]
+    names += ["SYMMRINGS", "SETAROMATICITY", "ADJUSTHS"] * with_aromaticity
+    return sum(getattr(rdkit().SanitizeFlags, f"SANITIZE_{name}") for name in names)
 
 
 def inchikey_block(molecule: Any) -> str | None:

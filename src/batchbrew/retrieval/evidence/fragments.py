@@ -1,119 +1,158 @@
-"""The pieces that a molecule falls into when up to three bonds break, and how readily.
+"""The fragments that a molecule falls into when up to three bonds break, and how readily.
 
-A cut is one bond outside rings, or two bonds of a ring. Each cut is a row of the atoms on one side
-of it, so one matrix product gives the masses between any two cuts.
+A cut is one bond outside rings, or two bonds of a ring, and either side of it is a loss. A fragment
+is what stays after no loss, one, or two of which at least one is outside rings.
 """
 
-from collections import defaultdict
-from functools import cache
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from batchbrew.formats.molecules.structures import rdkit
-from batchbrew.retrieval.spectra.adducts import HYDROGEN, element_masses
+from batchbrew.retrieval.evidence.compiled import compiled
+from batchbrew.retrieval.evidence.graphs import (
+    HYDROGEN_STEPS,
+    NITROGEN,
+    OXYGEN,
+    PHOSPHORUS,
+    SINGLE,
+    SULFUR,
+    Graph,
+    ring_labels,
+    walk,
+)
 
-MOST_ATOMS = 200
-_MOST_CUTS = 120  # the cheapest, which bounds the work on a large structure
-_MASS_STEPS = 10_000
 COST_STEPS = 10
+_MOST_CUTS = 120  # the cheapest, which bounds the work on a large structure
+_HIGHEST_COST = 56
+
+
+class Losses(NamedTuple):
+    """The first is the loss of nothing. The two sides of each cut follow each other."""
+
+    has_atom: np.ndarray
+    n_bonds: np.ndarray
+    costs: np.ndarray
+    """The summed strength of the broken bonds, in tenths."""
+    bonds: np.ndarray
+    """Losses × broken bonds × (the atom that stays, the atom that leaves, the order)."""
 
 
 class Fragments(NamedTuple):
+    """The first is the whole molecule."""
+
+    losses: Losses
+    first: np.ndarray
+    second: np.ndarray
     masses: np.ndarray
-    """Rising, with each atom's own hydrogens."""
-    costs: np.ndarray
-    """The summed strength of the broken bonds, in tenths."""
-    n_bonds: np.ndarray
+    """With each atom's own hydrogens."""
 
 
-@cache
-def _atomic_masses() -> np.ndarray:
-    return np.array([0, *element_masses().values(), *[0] * 20])
+@compiled
+def fragment(graph: Graph) -> Fragments:
+    losses = _losses(graph)
+    n_losses, has_atom, leaving = len(losses.costs), losses.has_atom, losses.bonds[:, 0, 1]
+    pairs, n_pairs = np.empty((2, n_losses * (n_losses + 1) // 2), np.int64), n_losses
+    for first in range(n_losses):
+        pairs[0, first], pairs[1, first] = first, 0
+        if losses.n_bonds[first] != 1:
+            continue
+        for second in range(1, n_losses):
+            is_new = second < first or losses.n_bonds[second] == 2
+            is_other_cut = (first - 1) // 2 != (second - 1) // 2
+            overlaps = has_atom[second, leaving[first]] or has_atom[first, leaving[second]]
+            if is_new and is_other_cut and not overlaps:
+                pairs[0, n_pairs], pairs[1, n_pairs] = first, second
+                n_pairs += 1
+    fragments = Fragments(losses, pairs[0, :n_pairs], pairs[1, :n_pairs], pairs[0, :0])
+    weights = graph.masses.copy()
+    for atom in range(len(weights)):
+        weights[atom] += graph.hydrogens[atom] * HYDROGEN_STEPS
+    return Fragments(losses, fragments.first, fragments.second, summed(fragments, weights))
 
 
-def fragment(molecule: Any) -> Fragments:
-    atoms = list(map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms())))
-    elements = [atom.GetAtomicNum() for atom in atoms]
-    masses = _atomic_masses()[elements] + HYDROGEN * np.array(
-        [atom.GetTotalNumHs() for atom in atoms]
-    )
-    sides, costs, n_bonds = _cuts(rdkit().GetAdjacencyMatrix(molecule, useBO=True), elements)
-    total, one = masses.sum(), sides @ masses
-    # Pairs of a chain bond and any other cut. What lies between them is on a side of each.
-    chain = np.flatnonzero(n_bonds == 1)
-    both = (sides[chain] * masses) @ sides.T
-    first, second = one[chain, None] - both, one - both
-    quarters = np.stack([both, first, second, total - both - first - second])
-    # One quarter is empty, and the one opposite to it lies between the cuts.
-    between = (quarters[::-1] * (quarters < 0.5)).sum(axis=0)
-    is_pair = (quarters < 0.5).sum(axis=0) == 1
-    labels = costs * 4 + n_bonds
-    packed = np.concatenate([[total], one, total - one, between[is_pair]])
-    packed = (packed * _MASS_STEPS + 0.5).astype(np.int64) << 10
-    packed |= np.concatenate([[0], labels, labels, (labels[chain, None] + labels)[is_pair]])
-    packed.sort()
-    packed = packed[np.append(True, np.diff(packed >> 10) > 0)]  # the cheapest way to each mass
-    return Fragments(
-        ((packed >> 10) / _MASS_STEPS).astype(np.float32),
-        (packed >> 2 & 255).astype(np.uint8),
-        (packed & 3).astype(np.uint8),
-    )
+@compiled
+def summed(fragments: Fragments, values: np.ndarray) -> np.ndarray:
+    """For each fragment, the sum of its atoms' values."""
+    has_atom = fragments.losses.has_atom
+    lost, total = np.zeros(len(has_atom), np.int64), 0
+    for atom in range(len(values)):
+        total += values[atom]
+        for loss in range(len(lost)):
+            lost[loss] += has_atom[loss, atom] * values[atom]
+    sums = np.zeros(len(fragments.first), np.int64)
+    for number in range(len(sums)):
+        sums[number] = total - lost[fragments.first[number]] - lost[fragments.second[number]]
+    return sums
 
 
-def _bond_costs(orders: np.ndarray, elements: list[int]) -> np.ndarray:
+@compiled
+def _losses(graph: Graph) -> Losses:
+    n_atoms = len(graph.elements)
+    order, arrivals = walk(graph, 0)
+    # The atoms that the walk reached through each bond. The last row is for no bond.
+    beyond = np.zeros((len(graph.orders) + 1, n_atoms), np.bool_)
+    for place in range(1, n_atoms):
+        bond = arrivals[order[place]]
+        while bond >= 0:
+            beyond[bond, order[place]] = True
+            bond = arrivals[graph.sources[bond]]
+    cuts = _cuts(graph, arrivals, ring_labels(graph, order, arrivals))
+    n_losses = 2 * len(cuts) + 1
+    has_atom, bonds = np.zeros((n_losses, n_atoms), np.bool_), np.zeros((n_losses, 2, 3), np.int64)
+    n_bonds, costs = np.zeros(n_losses, np.int64), np.zeros(n_losses, np.int64)
+    for loss in range(1, n_losses):
+        cut = cuts[(loss - 1) // 2]
+        n_bonds[loss], costs[loss] = 1 + (cut[1] >= 0), cut[2]
+        for atom in range(n_atoms):
+            has_atom[loss, atom] = beyond[cut[0], atom] ^ beyond[cut[1], atom] ^ (loss % 2 == 0)
+        for place in range(n_bonds[loss]):
+            source, target = graph.sources[cut[place]], graph.targets[cut[place]]
+            source_leaves = int(has_atom[loss, source])
+            bonds[loss, place, source_leaves], bonds[loss, place, 1 - source_leaves] = (
+                source,
+                target,
+            )
+            bonds[loss, place, 2] = graph.orders[cut[place]]
+    return Losses(has_atom, n_bonds, costs, bonds)
+
+
+@compiled
+def _cuts(graph: Graph, arrivals: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Rows of a bond, a second bond or -1, and their cost. Any two bonds of a label are a cut."""
+    n_bonds = len(labels)
+    cuts, n_cuts = np.empty((n_bonds * n_bonds // 4 + 1, 3), np.int64), 0
+    by_cost = np.zeros(_HIGHEST_COST + 1, np.int64)
+    for bond in range(n_bonds):
+        for other in range(-1, bond if labels[bond] else 0):
+            if other < 0:
+                is_cut = labels[bond] == 0 and arrivals[graph.targets[bond]] == bond
+            else:
+                is_cut = labels[other] == labels[bond]
+            if is_cut:
+                cost = _cost(graph, bond) + (_cost(graph, other) if other >= 0 else 0)
+                cuts[n_cuts, 0], cuts[n_cuts, 1], cuts[n_cuts, 2] = bond, other, cost
+                by_cost[cost] += 1
+                n_cuts += 1
+    # By cost alone, so that the order of the atoms does not matter.
+    limit, n_cheaper = 0, 0
+    while limit <= _HIGHEST_COST and n_cheaper + by_cost[limit] <= _MOST_CUTS:
+        n_cheaper += by_cost[limit]
+        limit += 1
+    n_kept = 0
+    for number in range(n_cuts):
+        if cuts[number, 2] < limit or cuts[number, 1] < 0:
+            for column in range(3):
+                cuts[n_kept, column] = cuts[number, column]
+            n_kept += 1
+    return cuts[:n_kept]
+
+
+@compiled
+def _cost(graph: Graph, bond: int) -> int:
     """Bonds to N, O, P and S break first. Aromatic atoms and multiple bonds resist."""
-    is_hetero = np.array([element in (7, 8, 15, 16) for element in elements])
-    is_aromatic = (orders == 1.5).any(axis=1)
-    costs = 16 - 8 * (is_hetero[:, None] | is_hetero) + 6 * (is_aromatic[:, None] | is_aromatic)
-    return costs + 6 * (orders > 1)
-
-
-def _cuts(orders: np.ndarray, elements: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each cut's side, cost and number of bonds.
-
-    In a spanning tree, label each bond by the ring-closing bonds whose rings it lies in. A bond
-    with no label is a cut, and so are any two with the same label.
-    """
-    n_atoms = len(elements)
-    neighbours: list[list[int]] = [[] for _ in range(n_atoms)]
-    rows, columns = np.nonzero(orders)
-    bonds = list(zip(rows.tolist(), columns.tolist(), strict=True))
-    for atom, other in bonds:
-        neighbours[atom].append(other)
-    parents, order = {0: 0}, [0]
-    for atom in order:
-        for other in neighbours[atom]:
-            if other not in parents:
-                parents[other] = atom
-                order.append(other)
-    bond_costs = _bond_costs(orders, elements).tolist()
-    labels, below = [0] * n_atoms, [1 << atom for atom in range(n_atoms)]
-    alike: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for atom, other in bonds:
-        if atom < other and parents.get(atom) != other and parents.get(other) != atom:
-            ring = 1 << len(alike)
-            alike[ring].append((bond_costs[atom][other], 0))
-            labels[atom] ^= ring
-            labels[other] ^= ring
-    for atom in reversed(order[1:]):
-        parent = parents[atom]
-        labels[parent] ^= labels[atom]
-        below[parent] |= below[atom]
-        alike[labels[atom]].append((bond_costs[atom][parent], below[atom]))
-    cuts = [(cost, 1, side) for cost, side in alike.pop(0, [])]
-    cuts += [
-        (a[0] + b[0], 2, a[1] ^ b[1]) for ring in alike.values() for a, b in combinations(ring, 2)
-    ]
-    if len(cuts) > _MOST_CUTS:  # by cost alone, so that the order of the atoms does not matter
-        limit = sorted(cuts)[_MOST_CUTS][0]
-        cuts = [cut for cut in cuts if cut[0] < limit or cut[1] == 1]
-    width = (n_atoms + 7) // 8
-    bits = np.frombuffer(b"".join(side.to_bytes(width, "little") for *_, side in cuts), np.uint8)
-    sides = np.unpackbits(bits.reshape(-1, width), axis=1, count=n_atoms, bitorder="little")
-    return (
-        sides.astype(float),
-        np.array([c[0] for c in cuts], np.int64),
-        np.array([c[1] for c in cuts], np.int64),
-    )
+    is_hetero, is_aromatic = False, False
+    for atom in (graph.sources[bond], graph.targets[bond]):
+        element = graph.elements[atom]
+        is_hetero |= element in (NITROGEN, OXYGEN, PHOSPHORUS, SULFUR)
+        is_aromatic |= graph.is_aromatic[atom] > 0
+    return 16 - 8 * is_hetero + 6 * is_aromatic + 6 * (graph.orders[bond] > SINGLE)

@@ -1,28 +1,22 @@
 """Binned peaks to a fingerprint, by an ensemble of perceptrons (Rakhshaninejad et al. 2026)."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from batchbrew.formats.io.paths import PathLike, as_path
 from batchbrew.formats.molecules.structures import FINGERPRINT_BITS
-from batchbrew.formats.results import documents
 from batchbrew.retrieval.structures.description import unpacked
 
-FORMAT_VERSION = 2
-DOCUMENT, ARRAYS = FILES = ("model.json", "model.npz")
 _BINS_PER_DALTON = 10
 N_BINS = 1005 * _BINS_PER_DALTON
 _HIDDEN_UNITS = 512
 
 
 @dataclass(repr=False)
-class FingerprintModel:
+class Network:
     """The members side by side are one wide network, which is how they are kept."""
 
     bins: np.ndarray
@@ -33,13 +27,6 @@ class FingerprintModel:
     hidden_bias: np.ndarray
     output_weights: np.ndarray
     output_bias: np.ndarray
-    molecules: np.ndarray | None = None
-    """The first InChIKey blocks of what it was trained on. Format version 1 lacks them."""
-
-    def digest(self) -> str:
-        """Equal for models that give equal scores, wherever they are stored."""
-        arrays = (array for name, array in vars(self).items() if name != "molecules")
-        return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:10]
 
     def cosines(self, peaks: Any, fingerprints: Sequence[bytes]) -> np.ndarray:
         """Spectra × candidates. `peaks` are rows of `binned(...)[:, bins]`."""
@@ -51,23 +38,6 @@ class FingerprintModel:
         sizes = np.bincount(owners)
         shared = np.add.reduceat(predicted[:, bits], np.cumsum(sizes) - sizes, axis=1)
         return shared / np.sqrt(sizes)
-
-    def encode(self) -> dict[str, bytes]:
-        present: dict[str, Any] = {n: array for n, array in vars(self).items() if array is not None}
-        np.savez(arrays := BytesIO(), **present)
-        content = {"attachment": documents.checksum(arrays.getvalue())}
-        document = documents.stamped("fingerprint model", FORMAT_VERSION, content)
-        return {DOCUMENT: documents.encode(document), ARRAYS: arrays.getvalue()}
-
-    @classmethod
-    def load(cls, folder: PathLike) -> "FingerprintModel":
-        path = as_path(folder)
-        document = documents.load(path / DOCUMENT, "fingerprint model", FORMAT_VERSION)
-        arrays = BytesIO(documents.attachment(path / ARRAYS, document))
-        return cls(**np.load(arrays, allow_pickle=False))
-
-    def __repr__(self) -> str:
-        return f"<FingerprintModel: {len(self.bins):,} bins to {len(self.bits):,} bits>"
 
 
 def binned(spectra: pl.DataFrame) -> Any:
@@ -101,19 +71,13 @@ def fit_member(peaks: Any, fingerprints: Any, epochs: int, seed: int) -> list[np
     return [network.coefs_[0], network.intercepts_[0], network.coefs_[1], network.intercepts_[1]]
 
 
-def joined(
-    members: Sequence[Sequence[np.ndarray]],
-    bins: np.ndarray,
-    bits: np.ndarray,
-    molecules: np.ndarray,
-) -> FingerprintModel:
+def joined(members: Sequence[Sequence[np.ndarray]], bins: np.ndarray, bits: np.ndarray) -> Network:
     hidden, hidden_bias, output, output_bias = zip(*members, strict=True)
-    return FingerprintModel(
+    return Network(
         bins,
         bits,
         np.hstack(hidden),
         np.hstack(hidden_bias),
         np.vstack(output),
         np.sum(output_bias, axis=0),
-        molecules,
     )

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from batchbrew.retrieval.spectra.adducts import TOLERANCE_FLOOR_MZ
 from batchbrew.stats.segments import spans
 
 _PRECURSOR_GAP = 1.6  # what is left of the precursor matches every isomer
 _PEAK_GAP = 0.05
 _NOISE = 0.01
 _MOST_PEAKS = 200
-_TOLERANCE_FLOOR_MZ = 200
 _INDEXED_AT_ONCE = 128
 _ASKED_AT_ONCE = 512
 
@@ -30,7 +30,7 @@ class Tolerance:
         return signed_mzs - width, signed_mzs + width
 
     def of_fragments(self, mzs: np.ndarray) -> np.ndarray:
-        return np.maximum(mzs, _TOLERANCE_FLOOR_MZ) * self.fragment_ppm / 1e6
+        return np.maximum(mzs, TOLERANCE_FLOOR_MZ) * self.fragment_ppm / 1e6
 
 
 @dataclass(frozen=True)

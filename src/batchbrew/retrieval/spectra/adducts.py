@@ -10,6 +10,9 @@ from batchbrew.formats.molecules.structures import rdkit
 ELECTRON = 0.00054857990907
 HYDROGEN = 1.00782503207
 PROTON = HYDROGEN - ELECTRON
+POLARITIES = ("positive", "negative")
+TOLERANCE_FLOOR_MZ = 200
+"""Below it, the mass errors of fragments no longer shrink with the mass."""
 _SPELLINGS = {
     "CH2O2": "FA HCOOH HFA FormicAcid",
     "CHO2": "HCOO HCO2 COOH CHOO Formate",

@@ -1,5 +1,8 @@
 """Spectra that can be searched, and those whose structures are known."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import numpy as np
 import polars as pl
 
@@ -9,11 +12,13 @@ from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Work
 from batchbrew.retrieval.problems import Log
 from batchbrew.retrieval.structures.cache import StructureCache
 from batchbrew.retrieval.structures.masses import with_masses
+from batchbrew.stats.hashing import combine, hash_text, seeded
 
 SPECTRUM = ("run", "spectrum_id")
 OWN_COLUMNS = ("own_formula", "own_mass", "own_charge")
 _HAS_NO_PEAKS = pl.col("intensities").list.sum() == 0
 _NAME = "Standards"
+_UNIT, _DRAW = "unit draw", "spectrum draw"
 col = pl.col
 
 
@@ -64,6 +69,36 @@ def gathered(work: Work, standards: Dataset) -> tuple[pl.DataFrame, pl.DataFrame
     return table.sort(SPECTRUM), described(work, standards, ["inchikey", "bits"]).collect(_NAME)
 
 
+def with_bits(structures: pl.DataFrame, cache: StructureCache) -> pl.DataFrame:
+    bits = cache.fingerprint(structures.drop_nulls("inchikey")["smiles"])
+    return structures.join(bits, on="smiles", how="left", maintain_order="left")
+
+
+def sampled(
+    standards: Dataset, unit: Sequence[str], n_units: int, n_each: int, seed: int
+) -> Dataset:
+    """At most `n_units` of each polarity, with at most `n_each` spectra. A hash draws them."""
+    keyed = standards.map(_with_draws, unit=unit, seed=seed)
+    draws = keyed.select("is_negative", _UNIT, _DRAW).collect(_NAME)
+    is_drawn = col(_UNIT).rank("dense").over("is_negative") <= n_units
+    chosen = draws.filter(
+        is_drawn & (col(_DRAW).rank("dense").over("is_negative", _UNIT) <= n_each)
+    )
+    return keyed.map(_with_draws_among, chosen=chosen[_DRAW]).checkpoint(_NAME)
+
+
+def _with_draws(standards: pl.LazyFrame, unit: Sequence[str], seed: int) -> pl.DataFrame:
+    rows = standards.collect()
+    return rows.with_columns(
+        pl.Series(name, seeded(reduce(combine, (hash_text(rows[c]) for c in columns)), seed, name))
+        for name, columns in {_UNIT: unit, _DRAW: SPECTRUM}.items()
+    )
+
+
+def _with_draws_among(standards: pl.LazyFrame, chosen: pl.Series) -> pl.LazyFrame:
+    return standards.filter(col(_DRAW).is_in(chosen.implode())).drop(_UNIT, _DRAW)
+
+
 def described(work: Work, rows: Dataset, columns: list[str]) -> Dataset:
     """Each distinct `smiles` of the rows, with these columns of its description or its masses."""
     smiles = rows.select(col("smiles").drop_nulls().unique()).by_key(_NAME, "smiles")
@@ -86,4 +121,6 @@ def _in_tasks(rows: Partition, store: Store, cache: StructureCache) -> tuple[Sca
 
 def _described(smiles: Piece, store: Store, cache: StructureCache, columns: list[str]) -> Piece:
     structures = with_masses(cache.describe(smiles.read()["smiles"]), cache)
+    if "bits" in columns:
+        structures = with_bits(structures, cache)
     return store.put(structures.select("smiles", *columns))

@@ -5,10 +5,10 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.molecules.spectra import MS1
+from batchbrew.retrieval.spectra.adducts import TOLERANCE_FLOOR_MZ
 
 # The records of one feature lie closer together than this.
 _PRECURSOR_GAP, _MINUTES_GAP = 0.05, 1.0
-_TOLERANCE_FLOOR_MZ = 200  # below it, errors no longer shrink with the mass
 _PEAKS = ("mzs", "intensities")
 _MEASURED = ("precursor_mz", "retention_time")
 _STEM, _IS_STATED, _GROUP, _OWN = "__stem", "__is_stated", "__group", "__own"
@@ -59,7 +59,7 @@ def _features(rows: pl.LazyFrame, columns: list[str], ppm: float) -> pl.DataFram
     )
     return (
         _named(features)
-        .join(_peaks(records, ppm), on=_GROUP, how="left")
+        .join(merged_peaks(records, _GROUP, ppm), on=_GROUP, how="left")
         .with_columns(col(_PEAKS).fill_null([]), col("n_spectra").fill_null(0))
         .select(*columns, "n_spectra")
         .sort("run", "feature_id")
@@ -118,40 +118,40 @@ def _named(features: pl.DataFrame) -> pl.DataFrame:
     return features.with_columns(spectrum_id=name)
 
 
-def _peaks(records: pl.DataFrame, ppm: float) -> pl.DataFrame:
+def merged_peaks(records: pl.DataFrame, group: str, ppm: float) -> pl.DataFrame:
     """Spectra count alike: each is scaled to a base peak of 1, and their mean is taken."""
     spectra = (
-        records.select(_GROUP, *_PEAKS, base=col("intensities").list.max())
+        records.select(group, *_PEAKS, base=col("intensities").list.max())
         .filter(col("base") > 0)
-        .with_columns(n_spectra=pl.len().over(_GROUP))
+        .with_columns(n_spectra=pl.len().over(group))
     )
     is_lone, mz, height = col("n_spectra") == 1, col("mzs"), col("intensities")
     peaks = (
         spectra.filter(~is_lone)
         .explode(_PEAKS)
         .filter(height > 0)
-        .select(_GROUP, "n_spectra", mz, height / col("base"))
-        .sort(_GROUP, *_PEAKS)
+        .select(group, "n_spectra", mz, height / col("base"))
+        .sort(group, *_PEAKS)
     )
     # Sums of lists run in one order, which sums of groups do not.
     joined = (
-        _clustered(peaks, ppm * 1e-6)
+        _clustered(peaks, group, ppm * 1e-6)
         .group_by("peak", maintain_order=True)
-        .agg(col(_GROUP, "n_spectra").first(), height, moments=mz * height)
+        .agg(col(group, "n_spectra").first(), height, moments=mz * height)
         .with_columns(height.list.sum())
         .with_columns(height / col("n_spectra"), mzs=col("moments").list.sum() / height)
-        .group_by(_GROUP, "n_spectra")
+        .group_by(group, "n_spectra")
         .agg(_PEAKS)
     )
     return pl.concat([joined, spectra.filter(is_lone).select(joined.columns)])
 
 
-def _clustered(peaks: pl.DataFrame, tolerance: float) -> pl.DataFrame:
+def _clustered(peaks: pl.DataFrame, group: str, tolerance: float) -> pl.DataFrame:
     """Number the runs of close peaks. One of over twice the tolerance is cut at its widest gap."""
     mz, gap, starts = col("mzs"), col("gap"), col("starts")
-    scale = mz.clip(_TOLERANCE_FLOOR_MZ)
+    scale = mz.clip(TOLERANCE_FLOOR_MZ)
     peaks = peaks.with_columns(gap=mz.diff() / scale).with_columns(
-        starts=col(_GROUP).ne_missing(col(_GROUP).shift()) | (gap > tolerance).fill_null(False)
+        starts=col(group).ne_missing(col(group).shift()) | (gap > tolerance).fill_null(False)
     )
     while True:
         peaks = peaks.with_columns(peak=starts.cum_sum())

@@ -9,12 +9,12 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import InputError, listing, require, require_choice
 from batchbrew.retrieval.job import Work
 from batchbrew.retrieval.problems import Log
-from batchbrew.retrieval.spectra.adducts import Adduct, parse_adduct, protonated
+from batchbrew.retrieval.spectra.adducts import POLARITIES, Adduct, parse_adduct, protonated
 from batchbrew.retrieval.spectra.annotated import SPECTRUM, with_truth
-from batchbrew.retrieval.structures.masses import MASS_ERROR
+from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS
 from batchbrew.stats.hashing import combine, hash_text
 
-POLARITIES = ("positive", "negative")
+USUAL_ADDUCTS = ("[M+H]+", "[M+Na]+", "[M+NH4]+", "[M-H]-", "[M+Cl]-", "[M+FA-H]-")
 SPECTRUM_KEY = "spectrum_key"
 """A hash of the run and the id, by which a spectrum's rows are kept together."""
 Fitting = Callable[[Work, Dataset], pl.DataFrame]
@@ -34,6 +34,8 @@ class Assumptions:
 
     polarity: str | None
     adducts: tuple[str, ...]
+    last_resort: str | None = None
+    """The polarity of a file that nothing tells of. Without it, such a file is refused."""
 
     @classmethod
     def of(cls, polarity: str | None, adducts: str | Sequence[str] | None) -> "Assumptions":
@@ -97,13 +99,45 @@ def with_polarity(
         reason = "since no precursor of its file fits a candidate in the other polarity"
         spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason=reason)
         silent -= set(_votes(seen, ["run"])["run"])
-    if runs := sorted(silent):
+    if silent and assumed.last_resort:
+        is_taken = pl.lit(assumed.last_resort == "negative").alias("is_negative")
+        seen = pl.DataFrame({"run": sorted(silent)}).with_columns(is_taken)
+        spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason="since nothing tells")
+    elif runs := sorted(silent):
         raise InputError(
             f"The spectra{f' of {listing(runs)}' if any(runs) else ''} do not say whether they "
             "are positive or negative: they have no adduct, ion mode or charge with a sign. Set "
             'polarity="positive" or polarity="negative".'
         )
     return work.apply(_NAME, spectra, _with_known_polarity)
+
+
+def known_ions(work: Work, standards: Dataset, polarity: str | None) -> Dataset:
+    """A row for each spectrum that has been through `with_truth`, with the adduct that fits best.
+
+    Where the structure fits, `fits` is true, and its computed m/z replaces a rounded precursor.
+    """
+    assumed = Assumptions(None, USUAL_ADDUCTS, polarity or "positive")
+    spectra = with_polarity(work, work.apply(_NAME, standards, _with_clear_adducts), assumed)
+    ions = work.apply(_NAME, spectra, _best_fitting, assumed=assumed)
+    return replace(ions, whole=ions.whole | {SPECTRUM_KEY})
+
+
+def _best_fitting(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
+    fits = (MASS_ERROR <= _ROUNDING).fill_null(False)
+    ions = _as_ions(spectra, assumed).with_columns(fits=fits)
+    ions = ions.sort(*SPECTRUM, ~col("fits"), "adduct_place").unique(
+        SPECTRUM_KEY, keep="first", maintain_order=True
+    )
+    is_contradicted = col("own_mass").is_not_null() & ~col("fits")
+    log.note(ions.filter(is_contradicted), "has a structure that contradicts its precursor")
+    excess = pl.when("fits").then(MASS_EXCESS).otherwise(0)
+    return ions.with_columns(
+        col("precursor_mz") - excess / col("slope"),
+        col("neutral_mass") - excess,
+        pl.when(col("fits") | ~col("is_assumed")).then("adduct"),
+        n_adducts=pl.lit(1, pl.Int64),
+    )
 
 
 def note_contradictions(work: Work, ions: Dataset, ppm: float) -> None:

@@ -99,6 +99,7 @@ class StructureCache:
 
     weigh: Cached
     describe: Cached
+    fingerprint: Cached
 
     @classmethod
     def at(cls, cache_dir: PathLike | None) -> "StructureCache":
@@ -108,4 +109,5 @@ class StructureCache:
         return cls(
             Cached(description.weigh, folder / "masses.sqlite"),
             Cached(description.describe, folder / "descriptions.sqlite"),
+            Cached(description.fingerprint, folder / "fingerprints.sqlite"),
         )

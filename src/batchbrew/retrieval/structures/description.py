@@ -1,17 +1,21 @@
 """What is computed once per structure."""
 
+from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from batchbrew.formats.molecules import structures
-from batchbrew.retrieval.evidence.fragments import MOST_ATOMS, fragment
 from batchbrew.retrieval.spectra.adducts import plain_formula
 
-REVISION = 3
+REVISION = 4
 """Raise it when a column changes, so that caches are made anew."""
+MOST_ATOMS = 200
+_NO_GRAPH = bytes(4)
+IS_TOO_LARGE = pl.col("graph") == _NO_GRAPH
 _LONGEST_SMILES = 2000
 _PROPERTIES = {
     "smiles": pl.String,
@@ -24,23 +28,26 @@ _STRUCTURES = {
     "smiles": pl.String,
     "inchikey": pl.String,
     "formula": pl.String,
-    **dict.fromkeys(("bits", "masses", "costs", "n_bonds"), pl.Binary),
+    "graph": pl.Binary,
 }
+_in_hill_order = lru_cache(maxsize=1 << 14)(plain_formula)
 
 
-def _parsed(smiles: str) -> object:
-    return structures.parse_smiles(smiles) if len(smiles) <= _LONGEST_SMILES else None
+def _parsed(smiles: str, with_aromaticity: bool = True) -> Any:
+    if len(smiles) > _LONGEST_SMILES:
+        return None
+    return structures.parse_quickly(smiles, with_aromaticity)
 
 
 def _formula(molecule: object) -> str:
-    return plain_formula(structures.rdkit("Chem.rdMolDescriptors").CalcMolFormula(molecule))
+    return _in_hill_order(structures.rdkit("Chem.rdMolDescriptors").CalcMolFormula(molecule))
 
 
 def weigh(smiles: Sequence[str]) -> pl.DataFrame:
     """Mass, formula and charge, all null where the structure does not parse."""
     exact_mass = structures.rdkit("Chem.rdMolDescriptors").CalcExactMolWt
     charge = structures.rdkit().GetFormalCharge
-    molecules = ((text, _parsed(text)) for text in smiles)
+    molecules = ((text, _parsed(text, with_aromaticity=False)) for text in smiles)
     rows = [
         (text, None, None, None) if m is None else (text, exact_mass(m), _formula(m), charge(m))
         for text, m in molecules
@@ -49,24 +56,42 @@ def weigh(smiles: Sequence[str]) -> pl.DataFrame:
 
 
 def describe(smiles: Sequence[str]) -> pl.DataFrame:
-    """InChIKey block, formula, and what scoring needs. Null where it does not parse."""
+    """InChIKey block, formula and graph. Null where the structure does not parse."""
     rows: list[tuple[object, ...]] = []
     for text in smiles:
-        molecule: Any = _parsed(text)
-        key = structures.inchikey_block(molecule)
-        if not key:
-            rows.append((text, *[None] * 6))
-            continue
-        is_small = molecule.GetNumAtoms() <= MOST_ATOMS
-        arrays = (
-            structures.fingerprint_bits(molecule),
-            *(fragment(molecule) if is_small else [np.zeros(0)] * 3),
+        key = structures.inchikey_block(molecule := _parsed(text))
+        rows.append(
+            (text, key, _formula(molecule), _graph(molecule)) if key else (text, *[None] * 3)
         )
-        rows.append((text, key, _formula(molecule), *(array.tobytes() for array in arrays)))
     return pl.DataFrame(rows, _STRUCTURES, orient="row")
 
 
-IS_TOO_LARGE = pl.col("masses").bin.size() == 0
+def fingerprint(smiles: Sequence[str]) -> pl.DataFrame:
+    """The `bits` of structures that parse."""
+    rows = [
+        (text, structures.fingerprint_bits(structures.parse_smiles(text)).tobytes())
+        for text in smiles
+    ]
+    return pl.DataFrame(rows, {"smiles": pl.String, "bits": pl.Binary}, orient="row")
+
+
+def _graph(molecule: Any) -> bytes:
+    """32-bit codes: the number of atoms; each one's element and hydrogens; and the bonds.
+
+    A bond's code holds its cell in the matrix of atoms, and its order in halves.
+    """
+    if (n_atoms := molecule.GetNumAtoms()) > MOST_ATOMS:
+        return _NO_GRAPH
+    atoms = map(molecule.GetAtomWithIdx, range(n_atoms))
+    codes = [n_atoms, *[a.GetAtomicNum() << 4 | a.GetTotalNumHs() & 15 for a in atoms]]
+    adjacency = structures.rdkit().GetAdjacencyMatrix
+    orders = adjacency(molecule, True).ravel()
+    (cells,) = orders.nonzero()
+    if len(cells) < 2 * molecule.GetNumBonds():  # bonds to metals have no order one way
+        orders = np.maximum(adjacency(molecule, True), adjacency(molecule, False, 0, True)).ravel()
+        (cells,) = orders.nonzero()
+    bonds = cells << 3 | (2 * orders[cells]).astype(np.int32) & 7
+    return array("i", codes).tobytes() + bonds.astype(np.int32).tobytes()
 
 
 def unpacked(column: Sequence[bytes], dtype: type) -> tuple[np.ndarray, np.ndarray]:
