@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from batchbrew.rescoring.rank import rank_within_groups as rank_within_groups
     from batchbrew.rescoring.result import RescoreResult as RescoreResult
     from batchbrew.rescoring.training.model import Model as Model
+    from batchbrew.retrieval.annotation.api import Annotation as Annotation
+    from batchbrew.retrieval.annotation.api import annotate as annotate
     from batchbrew.retrieval.evidence.model import FingerprintModel as FingerprintModel
     from batchbrew.retrieval.retrieve import Retrieval as Retrieval
     from batchbrew.retrieval.retrieve import retrieve as retrieve
@@ -30,6 +32,8 @@ _HOMES = {
     "Calibration": "conformal.api",
     "Prediction": "conformal.api",
     "calibrate": "conformal.api",
+    "Annotation": "retrieval.annotation.api",
+    "annotate": "retrieval.annotation.api",
     "FingerprintModel": "retrieval.evidence.model",
     "Retrieval": "retrieval.retrieve",
     "retrieve": "retrieval.retrieve",

@@ -3,6 +3,7 @@
 import click
 
 from batchbrew import __version__
+from batchbrew.cli.annotate import annotate
 from batchbrew.cli.calibrate import calibrate
 from batchbrew.cli.demo import demo
 from batchbrew.cli.evaluate import evaluate
@@ -15,7 +16,18 @@ from batchbrew.cli.train import train
 
 
 @click.group(
-    commands=[demo, rescore, evaluate, export, calibrate, predict, train, retrieve, split],
+    commands=[
+        demo,
+        rescore,
+        evaluate,
+        export,
+        annotate,
+        calibrate,
+        predict,
+        train,
+        retrieve,
+        split,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="batchbrew")

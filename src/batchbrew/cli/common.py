@@ -84,6 +84,25 @@ def column_options(**meanings: str) -> Decorator:
     )
 
 
+def ion_options(usual_adducts: str) -> Decorator:
+    return options(
+        click.option("--ppm", type=float, help="For the precursor [10]."),
+        click.option("--fragment-ppm", type=float, help="For the fragments [15]."),
+        click.option(
+            "--polarity",
+            type=click.Choice(["positive", "negative"]),
+            help="Of spectra that state no adduct or ion mode.",
+        ),
+        click.option(
+            "--adducts",
+            multiple=True,
+            callback=names,
+            metavar="ADDUCT,...",
+            help=f"To try for spectra that state none [{usual_adducts}].",
+        ),
+    )
+
+
 job_options = options(
     click.option("--out", required=True, metavar="DIR", help="Folder for the result."),
     click.option(

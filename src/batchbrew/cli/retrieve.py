@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import batchbrew
-from batchbrew.cli.common import JobCommand, job_keywords, names, spectrum_options
+from batchbrew.cli.common import JobCommand, ion_options, job_keywords, spectrum_options
 
 
 @click.command(cls=JobCommand)
@@ -12,20 +12,7 @@ from batchbrew.cli.common import JobCommand, job_keywords, names, spectrum_optio
 )
 @click.option("--model", metavar="DIR", help="The result of `train` [fragment evidence alone].")
 @click.option("--by", type=click.Choice(["mass", "formula"]), help="How to search a table [mass].")
-@click.option("--ppm", type=float, help="For the precursor [10].")
-@click.option("--fragment-ppm", type=float, help="For the fragments [15].")
-@click.option(
-    "--polarity",
-    type=click.Choice(["positive", "negative"]),
-    help="Of spectra that state no adduct or ion mode.",
-)
-@click.option(
-    "--adducts",
-    multiple=True,
-    callback=names,
-    metavar="ADDUCT,...",
-    help="To try for spectra that state none [protons gained or lost].",
-)
+@ion_options("protons gained or lost")
 @click.option("--max-candidates", type=int, metavar="N", help="Keep the N best of each list [all].")
 @click.option("--fold", metavar="NAME", help="Take only the spectra of this fold.")
 @spectrum_options

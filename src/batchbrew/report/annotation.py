@@ -85,14 +85,14 @@ def _sections(summary: Mapping[str, Any]) -> Iterator[str]:
     if best := summary["best"]:
         text = "Blue peaks are explained, and grey ones are not. The table features has all rows."
         yield section("Best annotations", text, *map(_hit, best))
-    if sets := summary.get("sets"):
+    for polarity, sets in summary["sets"].items():
         text = (
             f"{_counted(sets['n_spectra'], 'shortlist')}, with {sets['mean_set_size']:.1f} of "
             f"{sets['n_candidates'] / sets['n_spectra']:.1f} candidates on average. They aim to "
             f"hold the truth {100 * (1 - sets['settings']['alpha']):.4g}% of the time, if it is "
             f"listed. {absent_share(sets)}"
         )
-        yield section("Shortlists", text, set_sizes(sets))
+        yield section(f"Shortlists of {polarity} ions", text, set_sizes(sets))
         yield shift_section(sets["shift"])
 
 

@@ -57,9 +57,12 @@ class Work:
 
     def read(self, spectra: Input, extra: Sequence[str] = ()) -> Dataset:
         usable, faulty = read_dataset(self.engine, spectra.given, spectra.sources, extra)
-        if faulty.rows:
-            self.check("Reading", faulty, _note_faults)
+        self.note_faults(faulty)
         return usable
+
+    def note_faults(self, records: Dataset) -> None:
+        if records.rows:
+            self.check("Reading", records, _note_faults)
 
     def map(
         self, name: str, stage: Callable[..., R], items: Sequence[Any], slow: bool, /, **shared: Any

@@ -23,6 +23,10 @@ from batchbrew.retrieval.spectra.features import merged_peaks
 from batchbrew.retrieval.structures.cache import StructureCache
 from batchbrew.retrieval.structures.description import IS_TOO_LARGE
 
+LEARNED_FROM = (
+    *("run", "spectrum_id", "truth", "smiles", "own_mass"),
+    *("adduct", "is_negative", "precursor_mz", "mzs", "intensities"),
+)
 _NAME = "Learning"
 _MOST_ENTRIES = 5000  # of a polarity. The analogues take the square of it in memory
 _SPECTRA_PER_ENTRY = 20

@@ -24,7 +24,7 @@ from batchbrew.retrieval.spectra.ions import (
     find_ions,
     note_contradictions,
 )
-from batchbrew.retrieval.structures.lookup import Lookup, Search
+from batchbrew.retrieval.structures.lookup import Lookup, Search, require_tolerances
 from batchbrew.stats.hashing import hash_text, seeded
 
 
@@ -80,10 +80,7 @@ def retrieve(
         Take only the spectra of this fold.
     """
     require_choice("by", by, ("mass", "formula"))
-    require(
-        0 < ppm <= 1000 and 0 < fragment_ppm <= 1000,
-        "ppm and fragment_ppm must be above 0 and at most 1000.",
-    )
+    require_tolerances(ppm, fragment_ppm)
     require(max_candidates is None or max_candidates >= 1, "max_candidates must be at least 1.")
     assumed = Assumptions.of(polarity, adducts)
     if not (model is None or isinstance(model, FingerprintModel)):

@@ -79,7 +79,7 @@ class ProcessExecutor(ThreadExecutor):
 
         self.workers = workers
         self._pool = ProcessPoolExecutor(
-            workers, initializer=_end_with, initargs=(os.getpid(),), env=ONE_THREAD
+            workers, initializer=_prepare, initargs=(os.getpid(),), env=ONE_THREAD
         )
 
     def run(
@@ -104,6 +104,14 @@ def _call(task: Path, item: Any) -> Any:
 def _loaded(task: Path) -> Callable[[Any], Any]:
     with task.open("rb") as stream:
         return pickle.load(stream)
+
+
+def _prepare(driver: int) -> None:
+    from joblib.externals.loky import process_executor
+
+    # loky takes a loaded model for a leak, and would replace the worker. It has no option for this.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    _end_with(driver)
 
 
 def _end_with(driver: int) -> None:

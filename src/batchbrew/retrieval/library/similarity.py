@@ -13,7 +13,7 @@ from batchbrew.retrieval.spectra.adducts import TOLERANCE_FLOOR_MZ
 from batchbrew.stats.segments import spans
 
 _PRECURSOR_GAP = 1.6  # what is left of the precursor matches every isomer
-_PEAK_GAP = 0.05
+PEAK_GAP = 0.05
 _NOISE = 0.01
 _MOST_PEAKS = 200
 _INDEXED_AT_ONCE = 128
@@ -51,7 +51,7 @@ class Spectra:
         raw = np.column_stack([_flat(rows["mzs"]), _flat(rows["intensities"])])
         raw[~np.isfinite(raw).all(axis=1)] = 0
         # Peaks this far apart cannot both match one peak of another spectrum.
-        gaps = np.maximum(2.1 * tolerance.of_fragments(np.abs(signed_mzs)), _PEAK_GAP).tolist()
+        gaps = np.maximum(2.1 * tolerance.of_fragments(np.abs(signed_mzs)), PEAK_GAP).tolist()
         limits = (np.abs(signed_mzs) - _PRECURSOR_GAP).tolist()
         cleaned = [
             clean_spectrum(

@@ -32,6 +32,13 @@ _POSITION = "position"
 col = pl.col
 
 
+def require_tolerances(ppm: float, fragment_ppm: float) -> None:
+    require(
+        0 < ppm <= 1000 and 0 < fragment_ppm <= 1000,
+        "ppm and fragment_ppm must be above 0 and at most 1000.",
+    )
+
+
 @dataclass(frozen=True)
 class Search:
     by: str

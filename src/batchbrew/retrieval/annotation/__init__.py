@@ -1,0 +1,1 @@
+"""A study to annotated features, each at the level that its evidence supports."""
