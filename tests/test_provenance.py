@@ -61,8 +61,10 @@ def test_the_origin_travels_with_the_rows(scored, model, cache, kind, tmp_path):
     bb.calibrate(sent("known", model=model), out=tmp_path / "calibration")
     calibration = bb.Calibration.load(tmp_path / "calibration")
     assert calibration.predict(sent("same", model=model, ppm=10.0)).summary["n_spectra"] >= 12
-    with pytest.raises(bb.InputError, match="`model` is none against"):
+    with pytest.raises(bb.InputError, match="need the same model"):
         calibration.predict(sent("other"))
+    with pytest.raises(bb.InputError, match=r"`model` is .* against"):
+        calibration.predict(sent("changed", model=replace(model, analogues={})))
 
 
 def test_a_mixture_is_refused(scored):

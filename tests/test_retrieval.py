@@ -14,7 +14,10 @@ from rdkit.Chem.rdMolDescriptors import CalcExactMolWt, CalcMolFormula
 
 import batchbrew as bb
 from batchbrew.retrieval.evidence.fragments import fragment
+from batchbrew.retrieval.evidence.graphs import MASS_STEPS, graph_at, graphs_of
+from batchbrew.retrieval.evidence.rules import cheapest
 from batchbrew.retrieval.spectra.adducts import HYDROGEN, parse_adduct
+from batchbrew.retrieval.structures.description import describe
 
 PROTON = 1.00727646
 # Esters that split 14 carbons in every way, with and without a ring: two families of isomers.
@@ -93,10 +96,11 @@ def test_fragments_are_the_pieces_that_rdkit_finds(smiles):
         for bonds in combinations(range(molecule.GetNumBonds()), count):
             pieces = Chem.GetMolFrags(Chem.FragmentOnBonds(molecule, bonds, addDummies=False))
             expected += [masses[list(piece)].sum() for piece in pieces]
-    found = fragment(molecule)
-    distances = np.abs(found.masses[:, None] - expected)
+    graph = graph_at(graphs_of(describe([smiles])["graph"].to_list()), 0)
+    found, _, n_bonds = cheapest(fragment(graph))
+    distances = np.abs(found[:, None] / MASS_STEPS - expected)
     assert distances.min(axis=0).max() < 2e-4
-    assert distances.min(axis=1)[found.n_bonds <= 2].max() < 2e-4
+    assert distances.min(axis=1)[n_bonds <= 2].max() < 2e-4
 
 
 @pytest.mark.parametrize(
@@ -259,7 +263,7 @@ def test_training_is_seeded_and_blind_to_order_and_workers():
         bb.train(table, epochs=2, n_jobs=n)
         for table, n in [(library(2), 1), (library(2).reverse(), 2)]
     )
-    assert np.array_equal(first.output_weights, second.output_weights)
+    assert first.digest() == second.digest()
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def summary(*best, sets=None):
         "n_molecules": 111,
         "best": list(best),
         "library": None,
-        "sets": sets,
+        "sets": {"positive": sets} if sets else {},
         "notes": [],
     }
 

@@ -108,7 +108,10 @@ def with_qvalues(rows: pl.LazyFrame, qvalues: Mapping[str, np.ndarray]) -> pl.Da
 def _columns(rule: Rule, named: Mapping[str, str]) -> CandidateColumns:
     axes = [axis for axis in rule.groups.axes if axis.name in rule.settings.given_variables]
     variables = {axis.name: axis.categories is None for axis in axes}
-    remedy = "The calibration was made with it. Add it, or calibrate without it."
+    remedy = (
+        "The calibration was made with it. Add it, or calibrate without it. Candidates from "
+        "`retrieve` need the same model as the calibration's."
+    )
     return CandidateColumns(
         rule.evidence, variables, rule.settings.roles, remedy, named, wants_details=True
     )

@@ -28,6 +28,7 @@ _PLACES_PER_KIND = 1 << 15
 # Of the four kinds of atom; of near pairs; of bonds; of pairs two or three bonds apart.
 _KIND_WEIGHTS = np.array([1, 1, 1, 0.8, 0.6, 1, 0.6])
 _N_PLACES = len(_KIND_WEIGHTS) * _PLACES_PER_KIND
+_COMMONEST = 0.2
 _RIDGE = 0.7
 _OWN_MASS = 1.6  # around the rounded mass, which takes in charged forms
 _N_CONTROLS, _FEWEST_CONTROLS = 100, 20
@@ -79,15 +80,9 @@ class Analogues:
         of_controls /= -of_controls[diagonal][:, None]
         of_controls[diagonal] = 0
         candidates = self._weighted(_substructure_counts(graphs))
-        scores = np.hstack(
-            [
-                blends
-                @ (candidates[first : first + _CANDIDATES_AT_ONCE] @ self._molecules_by_place)
-                .toarray()
-                .T
-                for first in range(0, candidates.shape[0], _CANDIDATES_AT_ONCE)
-            ]
-        )
+        firsts = range(0, candidates.shape[0], _CANDIDATES_AT_ONCE)
+        parts = (candidates[n : n + _CANDIDATES_AT_ONCE] @ self._molecules_by_place for n in firsts)
+        scores = np.hstack([blends @ similarities.toarray().T for similarities in parts])
         scores, usual = scores[: -len(controls)], scores[-len(controls) :]
         return (scores - usual.mean(axis=0)) / np.maximum(usual.std(axis=0), _LEAST_SPREAD)
 
@@ -101,14 +96,17 @@ class Analogues:
 
     @cached_property
     def _place_weights(self) -> np.ndarray:
-        """Rare substructures count more."""
+        """Rare substructures count more. The commonest would take most of the time, for little."""
         holders = np.bincount(self.substructures.indices, minlength=_N_PLACES)
         rarity = np.log((len(self.masses) + 1) / (holders + 1)) + 0.1
-        return np.repeat(_KIND_WEIGHTS, _PLACES_PER_KIND) * rarity**0.7
+        is_used = holders <= max(_COMMONEST * len(self.masses), _N_CONTROLS)
+        return np.repeat(_KIND_WEIGHTS, _PLACES_PER_KIND) * rarity**0.7 * is_used
 
     def _weighted(self, counts: Any) -> Any:
         values = counts.data.astype(float) ** 0.25 * self._place_weights[counts.indices]
-        return _of_length_one(csr_array((values, counts.indices, counts.indptr), counts.shape))
+        weighted = csr_array((values, counts.indices, counts.indptr), counts.shape, copy=True)
+        weighted.eliminate_zeros()
+        return _of_length_one(weighted)
 
     def arrays(self) -> dict[str, np.ndarray]:
         sparse = {"spectra": self.spectra, "substructures": self.substructures}
