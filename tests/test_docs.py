@@ -31,6 +31,8 @@ def example_files(tmp_path, monkeypatch):
     for seed, name in enumerate(("known", "new")):
         candidate_table(300, seed=seed).write_parquet(f"{name}.parquet")
     Path("library.mgf").write_text(as_text(library(5), "mgf"))
+    Path("library.msp").write_text(as_text(library(5).filter(pl.col("precursor_mz") < 300), "msp"))
+    Path("study.mgf").write_text(as_text(library(), "mgf"))
     pl.DataFrame({"smiles": ESTERS}).write_csv("structures.tsv")
 
 
