@@ -16,7 +16,7 @@ from batchbrew.formats.tables.reader import bundles
 from batchbrew.retrieval.evidence.model import FingerprintModel
 from batchbrew.retrieval.evidence.scoring import score_lists
 from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Work
-from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.problems import SKIPPED, Log
 from batchbrew.retrieval.spectra.adducts import parse_adduct
 from batchbrew.retrieval.spectra.annotated import SPECTRUM, with_bits
 from batchbrew.retrieval.spectra.ions import SPECTRUM_KEY
@@ -31,6 +31,7 @@ from batchbrew.retrieval.structures.lookup import Block, Lookup, Search, members
 from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS, with_masses
 from batchbrew.retrieval.structures.table import UNPARSED
 
+NO_CANDIDATES = SKIPPED + "it has no candidates"
 _PAIRS_PER_TASK = 50_000
 _PAIRS_PER_LIST_ROW = 2  # what it costs to prepare a list, in pairs
 _PAIRS_PER_ION = 5
@@ -210,7 +211,7 @@ def _score(
     unmatched = ions.filter(~has_list).select(*SPECTRUM, SPECTRUM_KEY)
     if is_divided:
         return store.put(pl.concat([scored, unmatched], how="diagonal"))
-    log.note(unmatched, "skipped: it has no candidates")
+    log.note(unmatched, NO_CANDIDATES)
     return store.put(scored)
 
 
@@ -295,6 +296,6 @@ def _with_own_adducts(rows: pl.DataFrame) -> pl.DataFrame:
 def _best_adducts(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
     is_unmatched = col("candidate_id").is_null()
     unmatched = rows.filter(is_unmatched.all().over(SPECTRUM))
-    log.note(unmatched, "skipped: it has no candidates")
+    log.note(unmatched, NO_CANDIDATES)
     rows = rows.filter(~is_unmatched).sort(*SPECTRUM, "candidate_id", -col("score"), "adduct")
     return rows.unique([*SPECTRUM, "candidate_id"], keep="first", maintain_order=True)

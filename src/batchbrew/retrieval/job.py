@@ -16,7 +16,7 @@ from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.io.sources import SPECTRA, Source, find_sources
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.tables.frames import is_frame, like
-from batchbrew.retrieval.problems import Log, Problems
+from batchbrew.retrieval.problems import SKIPPED, Log, Problems
 from batchbrew.retrieval.spectra.reading import read_dataset
 from batchbrew.retrieval.structures.cache import StructureCache
 from batchbrew.retrieval.structures.description import REVISION
@@ -154,7 +154,7 @@ def _of_fold(spectra: pl.LazyFrame, fold: str) -> pl.LazyFrame:
 
 def _note_faults(records: pl.DataFrame, log: Log) -> None:
     name = pl.concat_str("spectrum_id", "place", separator=", ", ignore_nulls=True)
-    log.note(records.with_columns(name), "skipped: " + pl.col(FAULT))
+    log.note(records.with_columns(name), SKIPPED + pl.col(FAULT))
 
 
 def _logged(

@@ -1,9 +1,10 @@
 """An account of whatever cannot be used. Nothing is dropped in silence."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Piece
 from batchbrew.errors import listing
 
+SKIPPED = "skipped: "
 _SCHEMA = {"check": pl.Int64, "kind": pl.String, "item": pl.String, "problem": pl.String}
 _CHECKS_PER_STAGE = 1000
 _SHOWN = 3
@@ -47,11 +49,31 @@ class Log:
         self.add(structures, col("smiles"), "structure", problem)
 
     def without(self, spectra: pl.DataFrame, is_bad: pl.Expr, problem: str) -> pl.DataFrame:
-        self.note(bad := spectra.filter(is_bad), f"skipped: {problem}")
+        self.note(bad := spectra.filter(is_bad), SKIPPED + problem)
         return spectra.filter(~is_bad) if bad.height else spectra
 
     def table(self) -> pl.DataFrame | None:
         return pl.concat(self._tables) if self._tables else None
+
+
+class Tally(NamedTuple):
+    kind: str
+    problem: str
+    n: int
+    items: list[str]
+    """The first few."""
+
+
+def _as_lines(tallies: list[Tally]) -> list[str]:
+    return [f"{t.n:,} × {t.kind} {t.problem} ({listing(t.items, _SHOWN)})." for t in tallies]
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a job speaks of its problems, in their table and in its notes."""
+
+    rows: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy
+    notes: Callable[[list[Tally]], list[str]] = _as_lines
 
 
 @dataclass
@@ -59,6 +81,7 @@ class Problems:
     """Those of a whole job. They stay in the store, since there may be one for each spectrum."""
 
     engine: Engine
+    wording: Wording = field(default_factory=Wording)
     _parts: list[Dataset] = field(default_factory=list)
     _n_stages: int = 0
 
@@ -76,21 +99,17 @@ class Problems:
         return self._distinct().select(pl.exclude("check"))
 
     def notes(self) -> list[str]:
-        """A line for each kind and problem."""
         if not self._parts:
             return []
-        tallies = self._distinct().map(_tallied).collect(_NAME)
-        return [
-            f"{count:,} × {kind} {problem} ({listing(items, _SHOWN)})."
-            for kind, problem, _, count, items in _merged(tallies).iter_rows()
-        ]
+        tallies = _merged(self._distinct().map(_tallied).collect(_NAME)).drop("check")
+        return self.wording.notes([Tally(*row) for row in tallies.iter_rows()])
 
     def _distinct(self) -> Dataset:
         if not self._parts:
             return Dataset.of(self.engine, [self.engine.store.put(pl.DataFrame(schema=_SCHEMA))])
         if len(self._parts) > 1 or not self._parts[0].is_whole("item"):
             self._parts = [reduce(add, self._parts).by_key(_NAME, "item")]
-        return self._parts[0].map(_once_each)
+        return self._parts[0].map(_once_each).map(self.wording.rows)
 
 
 def _once_each(rows: pl.LazyFrame) -> pl.LazyFrame:

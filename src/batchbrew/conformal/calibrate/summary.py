@@ -11,7 +11,7 @@ from batchbrew.conformal.settings import FEWEST_TO_TUNE
 from batchbrew.conformal.thresholds.labels import group_labels
 from batchbrew.stats.segments import count_distinct
 
-_FEWEST_FOR_QVALUES = 100
+FEWEST_FOR_QVALUES = 100
 
 
 def summarise(rule: Rule, survey: Survey, n_tuning: int, is_untuned: bool) -> dict[str, Any]:
@@ -66,18 +66,23 @@ def _notes(rule: Rule, n_molecules: int, survey: Survey, is_untuned: bool) -> li
         notes.append(
             f"{'Lower' if weights[0] < 0 else 'Higher'} scores proved better, and are ranked so."
         )
-    if n_molecules < _FEWEST_FOR_QVALUES:
+    if n_molecules < FEWEST_FOR_QVALUES:
         notes.append(
-            f"q-values rest on only {n_molecules} molecules. They need {_FEWEST_FOR_QVALUES} "
+            f"q-values rest on only {n_molecules} molecules. They need {FEWEST_FOR_QVALUES} "
             "or more."
         )
     else:
         notes += [
-            f"Few {level}s can pass an FDR: only {len(annotator.hidden)} spectra have a wrong "
+            f"Few {level}s can pass an FDR: only {n_wrong} spectra have a wrong "
             f"{level} on their list, to show what a hit looks like when the truth is absent. "
             "Keep the lower hits, or "
             + ("search by mass." if level == FORMULA else "add standards that are not listed.")
-            for level, annotator in rule.annotators.items()
-            if len(annotator.hidden) < _FEWEST_FOR_QVALUES / 2
+            for level, n_wrong in scarce_levels(rule).items()
         ]
     return notes
+
+
+def scarce_levels(rule: Rule) -> dict[str, int]:
+    """Those with too few wrong hits to learn from, and how many they have."""
+    counts = {level: len(annotator.hidden) for level, annotator in rule.annotators.items()}
+    return {level: n for level, n in counts.items() if n < FEWEST_FOR_QVALUES / 2}

@@ -9,12 +9,13 @@ from batchbrew.errors import require
 from batchbrew.formats.io.paths import PathLike
 from batchbrew.formats.molecules.structure_files import KINDS
 from batchbrew.formats.tables.frames import Files, Frame, Kind
-from batchbrew.retrieval.annotation import tables
+from batchbrew.retrieval.annotation import notes, tables
 from batchbrew.retrieval.annotation.inputs import read_features, read_references
 from batchbrew.retrieval.annotation.levels import Findings, by_library, by_structures
 from batchbrew.retrieval.annotation.settings import Settings
 from batchbrew.retrieval.annotation.summary import summarise
 from batchbrew.retrieval.job import Input, opened
+from batchbrew.retrieval.problems import Wording
 from batchbrew.retrieval.spectra.annotated import searchable
 from batchbrew.retrieval.spectra.ions import USUAL_ADDUCTS, Assumptions, with_polarity
 from batchbrew.retrieval.structures.lookup import Lookup, Search
@@ -88,7 +89,9 @@ def annotate(
     inputs = {name: Input.of(files) for name, files in given.items() if files is not None}
     inputs |= {} if structures is None else {"structures": Input.of(structures, KINDS)}
     with opened([*inputs.values()], _TABLES, cache_dir, options, ([*inputs], settings)) as work:
+        work.problems.wording = Wording(notes.in_annotation_words, notes.of_problems)
         features = read_features(work, inputs["study"], fragment_ppm)
+        work = work.about(notes.FEATURE)
         lookup = None
         if structures is not None:
             lookup = Lookup.of(
@@ -108,5 +111,8 @@ def annotate(
 
         results = tables.assembled(features, found)
         summary = summarise(work, features, results, found, settings)
+        sources = {"study": features, **vars(references)}
+        for name, measured in sources.items():
+            summary["notes"] += notes.of_resolution(measured, name) if measured else []
         written = work.finish(tables.emitted(work, results, summary), summary, {})
     return Annotation(**written, summary=summary)

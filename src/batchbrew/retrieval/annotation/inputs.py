@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.errors import InputError
 from batchbrew.formats.molecules.peak_lists import FAULT
 from batchbrew.formats.molecules.spectra import MS1
 from batchbrew.retrieval.job import Input, Work
@@ -44,7 +45,11 @@ def read_references(work: Work, inputs: Mapping[str, Input], polarity: str | Non
         if kind not in inputs:
             return None
         own = work.about(f"{kind} spectrum")
-        spectra = with_truth(own, searchable(own, own.read(inputs[kind])))
+        try:
+            spectra = own.read(inputs[kind])
+        except InputError as error:
+            raise InputError(f"The {kind} spectra cannot be read. {error}") from error
+        spectra = with_truth(own, searchable(own, spectra))
         spectra = own.apply(_NAME, spectra, _identified, by_name=kind == "library")
         ions = known_ions(own, spectra, polarity)
         return own.require_any(ions, f"No {kind} spectrum can be used.")

@@ -9,6 +9,7 @@ import polars as pl
 
 from batchbrew.conformal.datasets import calibrated, shortlisted
 from batchbrew.engine.dataset import Dataset
+from batchbrew.retrieval.annotation import notes
 from batchbrew.retrieval.annotation.inputs import References
 from batchbrew.retrieval.annotation.settings import Settings
 from batchbrew.retrieval.candidates import Scorer, score_candidates
@@ -63,11 +64,17 @@ def by_library(
         set_size=1,
         merit="similarity",
     )
-    molecules = hits.gathered(_NAME).map(_library_molecules, wrong_share=summary["wrong_share"])
+    molecules = (
+        hits.select(pl.exclude("matched_mzs"))
+        .gathered(_NAME)
+        .map(_library_molecules, wrong_share=summary["wrong_share"])
+    )
     rest = study.join(_NAME, passing.select(*SPECTRUM, "qvalue"), SPECTRUM)
     rest = rest.filter(col("qvalue").is_null()).select(pl.exclude("qvalue")).checkpoint(_NAME)
     sets = passing.select(*shown, rank=1)
-    return Findings(features, sets, molecules, "library", summary, summary["notes"]), rest
+    best = hits.select(col("qvalue").min()).collect(_NAME).min().item()
+    remarks = summary["notes"] + notes.of_library_hits(best, summary["n_hits"], settings.fdr)
+    return Findings(features, sets, molecules, "library", summary, remarks), rest
 
 
 def _library_molecules(hits: pl.LazyFrame, wrong_share: float) -> pl.DataFrame:
@@ -108,7 +115,7 @@ def by_structures(
     scorer = Scorer(
         learn(work, teachers, settings.fragment_ppm, settings.seed), settings.fragment_ppm
     )
-    found = []
+    found, source = [], "standards" if references.standards else "library"
     for negative, assumed_share in counts.group_by("is_negative").mean().sort("is_negative").rows():
         is_own, polarity = col("is_negative") == negative, POLARITIES[negative]
         unknowns = _candidates(work, ions.filter(is_own), lookup, scorer)
@@ -117,9 +124,9 @@ def by_structures(
         standards = _as_the_study(work, known[0].filter(is_own), assumed_share, settings)
         standards = _candidates(_unlogged(work), standards, lookup, scorer, add_truths=True)
         if standards.select(col("is_correct").any()).collect(_NAME).to_series().any():
-            found.append(_calibrated_findings(unknowns, standards, polarity, settings))
+            found.append(_calibrated_findings(unknowns, standards, polarity, source, settings))
         else:
-            found.append(_whole_lists(unknowns, polarity))
+            found.append(_whole_lists(unknowns, polarity, source))
     return found
 
 
@@ -151,7 +158,7 @@ def _candidates(
 
 
 def _calibrated_findings(
-    unknowns: Dataset, standards: Dataset, polarity: str, settings: Settings
+    unknowns: Dataset, standards: Dataset, polarity: str, source: str, settings: Settings
 ) -> Findings:
     rule, calibration = calibrated(standards, settings.alpha, settings.seed)
     found = shortlisted(unknowns, rule, settings.fdr)
@@ -174,21 +181,18 @@ def _calibrated_findings(
     molecules = found.molecules.select(
         pl.all(), truth="candidate_id", inchikey="candidate_id", level=pl.lit("structure")
     )
-    notes = [
-        f"{polarity.capitalize()} ions: {n}" for n in calibration["notes"] + found.summary["notes"]
-    ]
-    summary = found.summary | {"calibration": calibration}
-    return Findings(features, sets, molecules, polarity, summary, notes)
+    shift = found.summary["shift"]
+    shift = shift | {"variables": [notes.VARIABLES.get(name, name) for name in shift["variables"]]}
+    summary = found.summary | {"calibration": calibration, "shift": shift}
+    del summary["notes"], calibration["notes"]  # they speak of `predict` and `calibrate`
+    remarks = notes.of_calibration(rule, summary, polarity, source)
+    return Findings(features, sets, molecules, polarity, summary, remarks)
 
 
-def _whole_lists(unknowns: Dataset, polarity: str) -> Findings:
+def _whole_lists(unknowns: Dataset, polarity: str, source: str) -> Findings:
     rank = col("score").rank("min", descending=True).over(SPECTRUM)
     sets = unknowns.select(*SPECTRUM, *_DETAILS, inchikey="candidate_id", rank=rank).map(_by_rank)
-    note = (
-        f"No {polarity} feature can pass as a structure or a formula: there is no {polarity} "
-        "spectrum with a structure to calibrate on. Their shortlists are all their candidates, "
-        f"best first. Add {polarity} spectra with SMILES to the library or the standards."
-    )
+    note = notes.of_no_calibration(polarity, source)
     return Findings(sets.map(_set_sizes), sets, None, polarity, None, [note])
 
 

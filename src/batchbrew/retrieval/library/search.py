@@ -154,8 +154,9 @@ def _notes(errors: Errors, n_hits: int, n_molecules: int) -> list[str]:
     notes = []
     if n_molecules < FEWEST_MOLECULES:
         notes.append(
-            f"The library has spectra of only {n_molecules:,} molecules, too few to estimate the "
-            "error of its hits well. Their q-values err high. Add a larger library to it."
+            f"The library has spectra of only {n_molecules:,} molecule{'s' * (n_molecules != 1)}, "
+            "too few to estimate the error of its hits well. Their q-values err high. Add a larger "
+            "library to it."
         )
     elif n_hits and sum(errors.null.values()) < FEWEST_WRONG_MATCHES:
         notes.append(

@@ -22,7 +22,8 @@ def merged_features(spectra: Dataset, faulty: Dataset, fragment_ppm: float) -> D
     `spectrum_id` equals `feature_id`, which is the stated one or else the spectrum's id. Different
     features that would share an id become "7 (1)", "7 (2)" and so on, in the order of their m/z.
     """
-    empty = spectra.partitions[0].then(*spectra.steps).scan().collect_schema().to_frame()
+    # As a stage, since a resumed job may have freed the files that the driver would look into.
+    empty = spectra.map(pl.LazyFrame.clear).collect("Finding columns")
     records = spectra.map(_keyed, like=empty) + faulty.map(_keyed, like=empty)
     together = records.by_key("Gathering features", _STEM)
     merged = together.map(_features, columns=empty.columns, ppm=fragment_ppm)

@@ -15,6 +15,7 @@ from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS
 from batchbrew.stats.hashing import combine, hash_text
 
 USUAL_ADDUCTS = ("[M+H]+", "[M+Na]+", "[M+NH4]+", "[M-H]-", "[M+Cl]-", "[M+FA-H]-")
+NO_ADDUCT, CONTRADICTED = "has no adduct", "has a structure that contradicts its precursor"
 SPECTRUM_KEY = "spectrum_key"
 """A hash of the run and the id, by which a spectrum's rows are kept together."""
 Fitting = Callable[[Work, Dataset], pl.DataFrame]
@@ -130,7 +131,7 @@ def _best_fitting(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.D
         SPECTRUM_KEY, keep="first", maintain_order=True
     )
     is_contradicted = col("own_mass").is_not_null() & ~col("fits")
-    log.note(ions.filter(is_contradicted), "has a structure that contradicts its precursor")
+    log.note(ions.filter(is_contradicted), CONTRADICTED)
     excess = pl.when("fits").then(MASS_EXCESS).otherwise(0)
     return ions.with_columns(
         col("precursor_mz") - excess / col("slope"),
@@ -149,7 +150,7 @@ def note_contradictions(work: Work, ions: Dataset, ppm: float) -> None:
 def _note_contradictions(ions: pl.DataFrame, log: Log, ppm: float) -> None:
     errors = ions.drop_nulls().group_by(SPECTRUM).min().filter(col("error") > col("allowed"))
     is_far = col("error") > _ROUNDING
-    log.note(errors.filter(is_far), "has a structure that contradicts its precursor")
+    log.note(errors.filter(is_far), CONTRADICTED)
     log.note(errors.filter(~is_far), f"has a precursor over {ppm:g} ppm from its structure")
 
 
@@ -162,7 +163,7 @@ def _with_clear_adducts(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
 def _noted_ions(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
     ions = _as_ions(spectra, assumed)
     tried = ions.filter("is_assumed").group_by(SPECTRUM).agg(col("adduct").str.join(" or "))
-    log.note(tried, pl.format("has no adduct, so {} is assumed", "adduct"))
+    log.note(tried, pl.format(NO_ADDUCT + ", so {} is assumed", "adduct"))
     return ions
 
 

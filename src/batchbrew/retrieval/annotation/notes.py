@@ -1,0 +1,152 @@
+"""What happened, what it means for the numbers, and what the user of `annotate` can do."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from batchbrew.conformal.calibrate.summary import FEWEST_FOR_QVALUES, scarce_levels
+from batchbrew.conformal.rule import Rule
+from batchbrew.engine.dataset import Dataset
+from batchbrew.errors import listing
+from batchbrew.retrieval.candidates import NO_CANDIDATES
+from batchbrew.retrieval.problems import SKIPPED, Tally
+from batchbrew.retrieval.spectra.ions import CONTRADICTED, NO_ADDUCT
+
+FEATURE = "feature"
+VARIABLES = {
+    "precursor_mz": "precursor m/z",
+    "n_candidates": "number of candidates",
+    "confidence": "lead of the best candidate",
+}
+_NAME = "Notes"
+_UNSEARCHED, _UNMATCHED = "stays unknown: ", "stays unknown: no structure has its mass"
+_NOTABLE_COARSE_SHARE = 0.25
+col = pl.col
+
+
+def in_annotation_words(problems: pl.LazyFrame) -> pl.LazyFrame:
+    """A feature is never skipped, since it keeps its row."""
+    problem = col("problem").replace(NO_CANDIDATES, _UNMATCHED)
+    problem = problem.str.replace(f"^{SKIPPED}", _UNSEARCHED)
+    return problems.with_columns(
+        pl.when(col("kind") == FEATURE).then(problem).otherwise("problem").alias("problem")
+    )
+
+
+def of_problems(tallies: list[Tally]) -> list[str]:
+    assumed = [tally for tally in tallies if tally.problem.startswith(NO_ADDUCT)]
+    notes = [_of_problem(tally) for tally in tallies if tally not in assumed]
+    if assumed:
+        ranked = sorted(assumed, key=lambda tally: -tally.n)
+        tried = (word for tally in ranked for word in tally.problem.split() if word[0] == "[")
+        notes.append(
+            f"No adduct is stated for {_counted(sum(tally.n for tally in assumed), FEATURE)}, so "
+            f"structures were looked up as {', '.join(dict.fromkeys(tried))}, as the charge "
+            "allows. Ions of other kinds cannot be named rightly. To try them, set adducts."
+        )
+    return notes
+
+
+def _of_problem(tally: Tally) -> str:
+    counted, examples = _counted(tally.n, tally.kind), listing(tally.items, 3)
+    if tally.problem == _UNMATCHED:
+        return (
+            f"No structure has the mass of {counted} ({examples}): the level is unknown, and "
+            "there is no shortlist. More structures, other adducts or a wider ppm may help."
+        )
+    if tally.problem == CONTRADICTED:
+        return (
+            f"The precursor does not fit the structure in {counted} ({examples}). These do not "
+            "calibrate, but a library's can still be matched. Check their adducts and SMILES, "
+            "and that the precursor has enough decimals."
+        )
+    outcomes = {_UNSEARCHED: "Not searched, and left at the level unknown", SKIPPED: "Left out"}
+    for start, outcome in outcomes.items():
+        if tally.problem.startswith(start):
+            reason = tally.problem.removeprefix(start)
+            return f"{outcome}: {counted} ({examples}). The reason: {reason}."
+    return f"{counted} ({examples}){': each' * (tally.n > 1)} {tally.problem}."
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun if n == 1 else f'{noun}s'.replace('spectrums', 'spectra')}"
+
+
+def of_resolution(spectra: Dataset, source: str) -> list[str]:
+    counts = spectra.map(_coarse).collect(_NAME).sum()
+    n_coarse, n = counts.row(0)
+    if n_coarse <= _NOTABLE_COARSE_SHARE * n:
+        return []
+    return [
+        f"{n_coarse:,} of {n:,} spectra in the {source} seem to be of low resolution, or rounded. "
+        "Their peaks miss tolerances of a few ppm, so few features will pass. Export the m/z with "
+        "four decimals if the instrument has them. Otherwise widen ppm and fragment_ppm (1000 "
+        "is 0.2 at m/z 200) and leave out the structures, which need accurate masses."
+    ]
+
+
+def _coarse(spectra: pl.LazyFrame) -> pl.LazyFrame:
+    """Rounded, or with a base peak where no small organic ion lies."""
+    is_rounded = col("mzs").list.eval(_has_two_decimals(pl.element())).list.all()
+    is_rounded |= _has_two_decimals(col("precursor_mz"))
+    base = col("mzs").list.get(col("intensities").list.arg_max())
+    is_stray = (base < 250) & ~(base - base.round()).is_between(-0.2, 0.0012 * base + 0.02)
+    measured = spectra.filter(col("mzs").list.len() > 1)
+    return measured.select(n_coarse=(is_rounded | is_stray).sum(), n=pl.len())
+
+
+def _has_two_decimals(mz: pl.Expr) -> pl.Expr:
+    return (mz - mz.round(2)).abs() < 5e-5
+
+
+def of_library_hits(best_qvalue: float | None, n_hits: int, fdr: float) -> list[str]:
+    if best_qvalue is None or best_qvalue <= fdr:
+        return []
+    return [
+        f"The library has a hit for {_counted(n_hits, FEATURE)}, but none passes: the best q-value "
+        f"is {best_qvalue:.2g}. Even a close match needs other good ones to show that few are "
+        "wrong. Annotate more runs together, add libraries, or raise fdr."
+    ]
+
+
+def of_calibration(
+    rule: Rule, shortlists: Mapping[str, Any], polarity: str, source: str
+) -> list[str]:
+    n_molecules, notes = shortlists["calibration"]["n_molecules"], []
+    more = f"Add {polarity} spectra with SMILES to the {source}."
+    if n_molecules < FEWEST_FOR_QVALUES or rule.too_few:
+        whole = " Each shortlist has all candidates, best first." * bool(rule.too_few)
+        needed = max(FEWEST_FOR_QVALUES, rule.too_few or 0)
+        return [
+            f"The calibration of {polarity} ions rests on {_counted(n_molecules, 'molecule')}, "
+            f"and needs {needed}. Few structures and formulas can pass, and their q-values are "
+            f"rough.{whole} {more}"
+        ]
+    if n_whole := shortlists["n_flagged"]:
+        notes.append(
+            f"The shortlist has all candidates for {_counted(n_whole, f'{polarity} feature')}: "
+            f"too few known spectra are like them to say where to cut. {more}"
+        )
+    if scarce := [f"{level}s" for level in scarce_levels(rule)]:
+        notes.append(
+            f"The q-values of {' and '.join(scarce)} are rough for {polarity} ions: the known "
+            "molecules seldom have a rival of their mass, so little shows how a wrong answer "
+            "scores. Give a larger table of structures."
+        )
+    if (shift := shortlists["shift"])["detected"]:
+        notes.append(
+            f"The {polarity} features differ from the spectra that calibrate them, in "
+            f"{', '.join(shift['variables'])}. Structures, formulas and shortlists may then be "
+            "wrong more often than stated. Library matches do not rest on this. To mend it, give "
+            "standards that resemble the study and were measured like it."
+        )
+    return notes
+
+
+def of_no_calibration(polarity: str, source: str) -> str:
+    return (
+        f"No {polarity} feature can pass as a structure or a formula: no {polarity} spectrum in "
+        f"the {source} has a SMILES that fits its precursor, so there is nothing to calibrate on. "
+        f"Each shortlist has all candidates, best first. Add such spectra to the {source}."
+    )
