@@ -15,9 +15,9 @@ from batchbrew.retrieval.spectra.ions import CONTRADICTED, NO_ADDUCT
 
 FEATURE = "feature"
 VARIABLES = {
-    "precursor_mz": "precursor m/z",
-    "n_candidates": "number of candidates",
-    "confidence": "lead of the best candidate",
+    "precursor_mz": "their precursor m/z",
+    "n_candidates": "their number of candidates",
+    "confidence": "the lead of their best candidate",
 }
 _NAME = "Notes"
 _UNSEARCHED, _UNMATCHED = "stays unknown: ", "stays unknown: no structure has its mass"
@@ -105,7 +105,7 @@ def of_library_hits(best_qvalue: float | None, n_hits: int, fdr: float) -> list[
         return []
     return [
         f"The library has a hit for {_counted(n_hits, FEATURE)}, but none passes: the best q-value "
-        f"is {best_qvalue:.2g}. Even a close match needs other good ones to show that few are "
+        f"is {best_qvalue:.3g}. Even a close match needs other good ones to show that few are "
         "wrong. Annotate more runs together, add libraries, or raise fdr."
     ]
 
@@ -137,7 +137,7 @@ def of_calibration(
     if (shift := shortlists["shift"])["detected"]:
         notes.append(
             f"The {polarity} features differ from the spectra that calibrate them, in "
-            f"{', '.join(shift['variables'])}. Structures, formulas and shortlists may then be "
+            f"{' and '.join(shift['variables'])}. Structures, formulas and shortlists may then be "
             "wrong more often than stated. Library matches do not rest on this. To mend it, give "
             "standards that resemble the study and were measured like it."
         )
