@@ -1,11 +1,14 @@
-"""Ranks and shortlists from fragment evidence alone, on lists of any length.
+"""Ranks and shortlists on lists of any length, and how quickly a cold cache fills.
 
 SPECTRA have their SMILES, and LISTS is JSON from a spectrum or its SMILES to candidates. Unless
 --as-lists is given, the lists are pooled into one table of structures and searched by mass.
+--library adds a model, trained without the molecules of SPECTRA, and the control in which each
+spectrum gets the peaks of the next heavier molecule of another formula.
 """
 
 import json
 import logging
+import time
 from pathlib import Path
 
 import click
@@ -39,6 +42,7 @@ def ranks(table):
         listed=(pl.col("tied") > 0).sum(),
         median_list=pl.col("length").median(),
         mean_list=pl.col("length").mean().round(1),
+        chance=(1 / pl.col("length")).mean().round(3),
         **within,
     ).row(0, named=True)
 
@@ -55,22 +59,41 @@ def sets(table, n_halvings):
     return dict(zip(names, np.mean(found, axis=0).round(3), strict=True))
 
 
+def swapped(spectra):
+    rows = spectra.sort("precursor_mz")
+    donors = np.searchsorted(rows["precursor_mz"], rows["precursor_mz"] + 0.01) % rows.height
+    return rows.with_columns(rows["mzs", "intensities"][donors])
+
+
 @click.command(help=__doc__)
 @click.argument("spectra", type=Path)
 @click.argument("lists", type=Path)
+@click.option("--library", type=Path, help="A table in MassSpecGym's layout.")
+@click.option("--members", default=0)
 @click.option("--as-lists", is_flag=True)
 @click.option("--halvings", default=20)
 @click.option("--cache-dir", type=Path)
-def main(spectra, lists, as_lists, halvings, cache_dir):
+def main(spectra, lists, library, members, as_lists, halvings, cache_dir):
     logging.getLogger("batchbrew").setLevel(logging.ERROR)
     candidates = json.loads(read_text(find_sources(lists)[0]))
     if not as_lists:
         candidates = pl.DataFrame({"smiles": sorted(set().union(*candidates.values()))})
     with scratch() as folder:
-        found = bb.retrieve(spectra, candidates, cache_dir=cache_dir or folder, n_jobs=1)
-        table = found.candidates.collect()
-    print(*found.summary["notes"], sep="\n")
-    print_table([ranks(table) | sets(table, halvings)])
+        cache, started = {"cache_dir": cache_dir or folder}, time.process_time()
+        tables = {
+            "fixed rules": bb.retrieve(spectra, candidates, n_jobs=1, **cache).candidates.collect()
+        }
+        n_structures = tables["fixed rules"]["smiles"].n_unique()
+        print(f"{n_structures / (time.process_time() - started):,.0f} structures a CPU-second")
+        if library:
+            own = tables["fixed rules"]["molecule"].unique().implode()
+            known = pl.read_csv(library, separator="\t", infer_schema=False).drop("fold")
+            known = known.filter(~pl.col("inchikey").str.head(14).is_in(own))
+            model = bb.train(known, members=members, **cache)
+            rows = bb.split(spectra, scenario="S1", **cache).collect()
+            for name, given in {"model": rows, "model, swapped spectra": swapped(rows)}.items():
+                tables[name] = bb.retrieve(given, candidates, model=model, **cache).candidates
+    print_table([{"score": name} | ranks(t) | sets(t, halvings) for name, t in tables.items()])
 
 
 if __name__ == "__main__":

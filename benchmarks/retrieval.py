@@ -15,7 +15,12 @@ from harness import print_table, scratch
 
 import batchbrew as bb
 
-EVIDENCE = {"cosine": r"^score$", "fragments": r"^evidence_.*$", "both": r"^(score|evidence_.*)$"}
+EVIDENCE = {
+    "cosine": r"^evidence_cosine$",
+    "fixed rules": r"^evidence_(one_cut|two_cuts|subformula|likelihood|rare_formulas)$",
+    "score": r"^score$",
+    "all": r"^(score|evidence_.*)$",
+}
 HELD_OUT = pl.col("fold").is_in(["calibration", "test"])
 
 
@@ -109,8 +114,8 @@ def main(spectra: Path, candidates: Path, members: int, n_halvings: int) -> None
                 table["contributor"].unique().sort()[::2].implode()
             )
             for reweight in (False, True):
-                values = sets(table.filter(is_known), table.filter(~is_known), "both", reweight)
-                rows.append(row("by contributor" + ", reweighted" * reweight, "both", values))
+                values = sets(table.filter(is_known), table.filter(~is_known), "all", reweight)
+                rows.append(row("by contributor" + ", reweighted" * reweight, "all", values))
         control = bb.retrieve(swapped(held_out), candidates, model=model, **cache).candidates
         rows += [row("swapped spectra", name, halvings(control, name, 3)) for name in EVIDENCE]
         print_table(rows)

@@ -1,13 +1,10 @@
-"""Peak memory of `retrieve` under a limit of 2GB, in a job that is killed once and then resumed.
+"""Peak memory under a limit of 2GB, in a job that is killed once and then resumed."""
 
-python benchmarks/retrieval_memory.py [SPECTRA [STRUCTURES [SECONDS_BEFORE_THE_KILL]]]
-"""
-
-import json
 import sys
 from itertools import product
 from pathlib import Path
 
+import click
 import numpy as np
 import polars as pl
 from harness import BATCHBREW, print_table, run, scratch
@@ -17,12 +14,13 @@ from batchbrew.retrieval.structures.description import weigh
 
 LIMIT_MB = 2000
 N_PEAKS = 60
+N_REFERENCES = 2000
 ENDS = ("C", "N", "F", "Cl", "Br", "I", "c1ccccc1", "N#C")
 LINKS = ("C", "CO", "CN", "CS", "C(=O)", "C(F)", "c1ccc(cc1)")
 
 
-def write_structures(n_rows: int, path: Path) -> np.ndarray:
-    """Small molecules, whose masses are returned, among peptides that no precursor reaches."""
+def write_structures(n_rows: int, path: Path) -> pl.DataFrame:
+    """Small molecules, which are returned, among peptides that no precursor reaches."""
     small = weigh(["".join(parts) for parts in product(ENDS, *[LINKS] * 4)]).drop_nulls()
     number = pl.int_range(n_rows - small.height)
     residues = pl.Series(["NCC(=O)", "NC(C)C(=O)", "NC(CO)C(=O)", "NC(CS)C(=O)"])
@@ -34,30 +32,42 @@ def write_structures(n_rows: int, path: Path) -> np.ndarray:
     )
     table = pl.concat([small["smiles", "mass"], peptides]).sample(fraction=1, shuffle=True, seed=0)
     table.with_row_index("cid").rename({"mass": "exact_mass"}).write_csv(path, separator="\t")
-    return small["mass"].unique().sort().to_numpy()
+    return small
 
 
-def write_spectra(n_spectra: int, masses: np.ndarray, path: Path) -> None:
-    """None states its adduct, so each is also a row of `problems`."""
-    rng = np.random.default_rng(0)
+def write_spectra(n_spectra: int, molecules: pl.DataFrame, path: Path, known: bool = False) -> None:
+    """No unknown states its adduct, so each is also a row of `problems`."""
+    rng = np.random.default_rng(int(known))
+    drawn = molecules[rng.integers(molecules.height, size=n_spectra)]
     with path.open("w") as stream:
-        for number, mz in enumerate(rng.choice(masses, n_spectra) + PROTON):
-            peaks = rng.uniform([30, 1], [mz, 1000], (N_PEAKS, 2)).ravel().tolist()
-            stream.write(f"BEGIN IONS\nTITLE={number}\nPEPMASS={mz:.5f}\nCHARGE=1+\n")
+        for number, (smiles, mass) in enumerate(drawn["smiles", "mass"].iter_rows()):
+            peaks = rng.uniform([30, 1], [mass, 1000], (N_PEAKS, 2)).ravel().tolist()
+            stream.write(f"BEGIN IONS\nTITLE={number}\nPEPMASS={mass + PROTON:.5f}\nCHARGE=1+\n")
+            stream.write(f"SMILES={smiles}\nADDUCT=[M+H]+\n" * known)
             stream.write("%.4f %.0f\n" * N_PEAKS % tuple(peaks) + "END IONS\n")
 
 
-def main(n_spectra: int = 200_000, n_structures: int = 5_000_000, seconds: int = 60) -> None:
+@click.command(help=__doc__)
+@click.argument("job", type=click.Choice(["retrieve", "annotate"]))
+@click.option("--spectra", "n_spectra", default=200_000)
+@click.option("--structures", "n_structures", default=5_000_000)
+@click.option("--seconds", default=60, help="Before the kill.")
+def main(job: str, n_spectra: int, n_structures: int, seconds: int) -> None:
     with scratch(6) as folder:
         spectra, structures, out = folder / "study.mgf", folder / "structures.tsv", folder / "out"
-        write_spectra(n_spectra, write_structures(n_structures, structures), spectra)
-        command = [*BATCHBREW, "retrieve", spectra, "--candidates", structures, "--out", out]
+        molecules = write_structures(n_structures, structures)
+        write_spectra(n_spectra, molecules.unique("mass", maintain_order=True), spectra)
+        command = [*BATCHBREW, job, spectra, "--out", out]
+        if job == "annotate":
+            write_spectra(N_REFERENCES, molecules, library := folder / "library.mgf", known=True)
+            command += ["--library", library, "--structures", structures]
+        else:
+            command += ["--candidates", structures]
         command += ["--cache-dir", folder / "cache", "--memory-limit", f"{LIMIT_MB}MB"]
         runs = {"first": run(command, seconds)}
         if runs["first"].was_stopped:
             runs["resumed"] = run(command)
-        summary = json.loads((out / "summary.json").read_text())
-    print(f"{summary['n_candidates']:,} candidates for {summary['n_spectra']:,} spectra.")
+    print([*runs.values()][-1].output)
     print_table(
         [
             {"run": name, "CPU s": round(timing.tree_cpu), "peak MB": round(timing.peak_mb)}
@@ -68,4 +78,4 @@ def main(n_spectra: int = 200_000, n_structures: int = 5_000_000, seconds: int =
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

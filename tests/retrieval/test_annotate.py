@@ -258,6 +258,14 @@ def test_each_polarity_needs_its_own_references(annotate):
     assert_at_most((named["name"] != named["name_true"]).to_numpy(), 0.1)
 
 
+def test_the_library_calibrates_a_polarity_that_the_standards_lack(annotate):
+    study = spectra(NEW, "neg", "[M-H]-")
+    library = spectra(KNOWN, "refneg", "[M-H]-")
+    alone, beside = annotate(study, library), annotate(study, library, standards=LIBRARY)
+    assert beside.summary["levels"]["structure"] > 50
+    assert beside.summary["sets"] == alone.summary["sets"]
+
+
 def test_runs_in_a_folder_or_a_pattern_share_their_molecules(annotate, tmp_path):
     for name in ("study", "library"):
         (tmp_path / name).mkdir()

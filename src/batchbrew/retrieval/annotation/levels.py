@@ -98,7 +98,10 @@ def _library_molecules(hits: pl.LazyFrame, wrong_share: float) -> pl.DataFrame:
 def by_structures(
     work: Work, study: Dataset, references: References, lookup: Lookup, settings: Settings
 ) -> list[Findings]:
-    """Each polarity is calibrated on its own spectra, since its ions break in other ways."""
+    """Each polarity is calibrated on its own spectra, since its ions break in other ways.
+
+    Those are the standards, or the library where the standards lack the polarity.
+    """
     ions = find_ions(work, with_truth(work, study), settings.assumed)
     counts = (
         ions.filter(col("adduct_place") == 0).select("is_negative", "is_assumed").collect(_NAME)
@@ -106,27 +109,28 @@ def by_structures(
     if counts.is_empty():
         return []
     is_usable = col("fits") & col("is_negative").is_in(counts["is_negative"].unique().to_list())
-    known = [
-        spectra.filter(is_usable)
-        for spectra in (references.standards, references.library)
-        if spectra
-    ]
-    teachers = reduce(add, (replace(k.select(LEARNED_FROM), whole=frozenset()) for k in known))
+    given = {"standards": references.standards, "library": references.library}
+    known = {source: spectra.filter(is_usable) for source, spectra in given.items() if spectra}
+    teachers = reduce(
+        add, (replace(k.select(LEARNED_FROM), whole=frozenset()) for k in known.values())
+    )
     scorer = Scorer(
         learn(work, teachers, settings.fragment_ppm, settings.seed), settings.fragment_ppm
     )
-    found, source = [], "standards" if references.standards else "library"
+    found = []
     for negative, assumed_share in counts.group_by("is_negative").mean().sort("is_negative").rows():
         is_own, polarity = col("is_negative") == negative, POLARITIES[negative]
         unknowns = _candidates(work, ions.filter(is_own), lookup, scorer)
         if not unknowns.rows:
             continue
-        standards = _as_the_study(work, known[0].filter(is_own), assumed_share, settings)
-        standards = _candidates(_unlogged(work), standards, lookup, scorer, add_truths=True)
-        if standards.select(col("is_correct").any()).collect(_NAME).to_series().any():
-            found.append(_calibrated_findings(unknowns, standards, polarity, source, settings))
+        for source, spectra in known.items():
+            drawn = _as_the_study(work, spectra.filter(is_own), assumed_share, settings)
+            solved = _candidates(_unlogged(work), drawn, lookup, scorer, add_truths=True)
+            if solved.select(col("is_correct").any()).collect(_NAME).to_series().any():
+                found.append(_calibrated_findings(unknowns, solved, polarity, source, settings))
+                break
         else:
-            found.append(_whole_lists(unknowns, polarity, source))
+            found.append(_whole_lists(unknowns, polarity, " or the ".join(known)))
     return found
 
 
