@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +10,36 @@ from polars.testing import assert_frame_equal
 
 from batchbrew.cli import main
 
-SHARED_DATA = Path(os.environ.get("BATCHBREW_TEST_DATA", Path(__file__).parents[2] / "shared/data"))
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests/stored/version1"
+SHARED_DATA = Path(os.environ.get("BATCHBREW_TEST_DATA", ROOT.parent / "shared/data"))
 TABLES = ("psms", "peptidoforms", "peptides", "proteins", "run_peptides", "runs", "feature_weights")
 FRAME_COLUMNS = {"run_col": "run", "peptide_col": "peptide", "protein_col": "proteins"}
+KILLED_AFTER_TASKS = """
+import os, sys
+from batchbrew.cli import main
+from batchbrew.engine.resume import Records
+
+save, left = Records.save, [int(sys.argv.pop(1))]
+
+def save_then_die(*arguments):
+    save(*arguments)
+    left[0] -= 1
+    if not left[0]:
+        os.kill(os.getpid(), 9)
+
+Records.save = save_then_die
+main()
+"""
 
 
 def cli(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def kill_after(tasks, *arguments):
+    command = [sys.executable, "-c", KILLED_AFTER_TASKS, tasks, *arguments]
+    assert subprocess.run(list(map(str, command)), timeout=60).returncode == -9
 
 
 def in_order(table):

@@ -5,6 +5,14 @@ import polars as pl
 from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.psms.search_results import read_matches
 
+PEPXML = """<?xml version="1.0"?>{}<msms_pipeline_analysis><msms_run_summary base_name="C:\\data\\a">
+<spectrum_query spectrum="a.7.7.2" start_scan="7" assumed_charge="2" precursor_neutral_mass="900.1"><search_result>
+<search_hit hit_rank="1" peptide="ACK" protein="rev_P1 one" calc_neutral_pep_mass="900.1"><alternative_protein protein="P2"/>
+<modification_info mod_nterm_mass="43.0"><mod_aminoacid_mass position="2" mass="160.0"/></modification_info>
+<search_score name="expect" value="1e-5"/></search_hit>
+<search_hit hit_rank="2" peptide="CAK" protein="rev_P3" calc_neutral_pep_mass="899.1"><search_score name="expect" value="2"/></search_hit>
+</search_result></spectrum_query></msms_run_summary></msms_pipeline_analysis>"""
+
 
 def read(path):
     batches = [batch.frame for _, batch in read_matches(find_sources(path)[0])]

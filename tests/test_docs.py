@@ -10,13 +10,13 @@ from pathlib import Path
 import polars as pl
 import pytest
 from click.testing import CliRunner
-from test_retrieval import ESTERS, as_text, library
+from esters import ESTERS, as_text, library
+from helpers import ROOT
 
 from batchbrew.cli import main
 from batchbrew.cli.percolator import percolator
 from batchbrew.simulate import Cohort, candidate_table
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = {"batchbrew": main, "batchbrew-percolator": percolator}
 
@@ -24,7 +24,6 @@ COMMANDS = {"batchbrew": main, "batchbrew-percolator": percolator}
 @pytest.fixture
 def example_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setitem(sys.modules, "ristretto", None)
     for pin in Cohort(2, 800, n_features=4).write_pins(tmp_path / "runs"):
         pin.write_text(pin.read_text().replace("feature_0", "Xcorr"))

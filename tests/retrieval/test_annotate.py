@@ -7,12 +7,11 @@ from itertools import product
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_at_most, assert_same_tables, cli
+from helpers import assert_at_most, assert_same_tables, cli, kill_after
 from polars.testing import assert_frame_equal
 from rdkit import Chem
 from rdkit.Chem.rdMolDescriptors import CalcExactMolWt, CalcMolFormula
 from study_files import block, read_features
-from test_resume import kill_after
 
 import batchbrew as bb
 

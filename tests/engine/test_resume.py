@@ -12,7 +12,7 @@ import sys
 
 import polars as pl
 import pytest
-from helpers import assert_same_tables, cli, in_order, snapshot
+from helpers import assert_same_tables, cli, in_order, kill_after, snapshot
 
 import batchbrew as bb
 from batchbrew.engine.engine import Engine
@@ -21,28 +21,7 @@ from batchbrew.engine.resume import Records, _DataUnpickler
 from batchbrew.formats.results import output
 from batchbrew.simulate import Proteome, candidate_table
 
-KILLED_AFTER_TASKS = """
-import os, sys
-from batchbrew.cli import main
-from batchbrew.engine.resume import Records
-
-save, left = Records.save, [int(sys.argv.pop(1))]
-
-def save_then_die(*arguments):
-    save(*arguments)
-    left[0] -= 1
-    if not left[0]:
-        os.kill(os.getpid(), 9)
-
-Records.save = save_then_die
-main()
-"""
 SMALL = ("--memory-limit", "5MB", "--partitions", 3, "--work-dir")
-
-
-def kill_after(tasks, *arguments):
-    command = [sys.executable, "-c", KILLED_AFTER_TASKS, tasks, *arguments]
-    assert subprocess.run(list(map(str, command)), timeout=60).returncode == -9
 
 
 @pytest.mark.parametrize("tasks", [1, 8, 12, 30, 60])

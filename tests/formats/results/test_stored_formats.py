@@ -1,15 +1,13 @@
 """What the first release stored still opens. That release wrote the files in stored/version1."""
 
 import shutil
-from pathlib import Path
 
 import polars as pl
 import pytest
+from helpers import STORED
 from polars.testing import assert_frame_equal
 
 import batchbrew as bb
-
-STORED = Path(__file__).parent / "stored" / "version1"
 
 
 def assert_scored_as_then(result, model):

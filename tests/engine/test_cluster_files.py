@@ -8,15 +8,14 @@ import shutil
 import subprocess
 import tomllib
 from importlib.resources import files
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
+from helpers import ROOT
 
 from batchbrew.cli import main
 
-ROOT = Path(__file__).parents[1]
 CLUSTER = ROOT / "cluster"
 DOCKERFILE = (CLUSTER / "Dockerfile").read_text()
 AWS = yaml.safe_load((CLUSTER / "aws.yaml").read_text())

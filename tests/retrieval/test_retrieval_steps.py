@@ -7,10 +7,9 @@ from collections import Counter
 import polars as pl
 import psutil
 import pytest
-from helpers import cli
+from esters import ESTERS, PROTON, as_text, library, mass
+from helpers import cli, kill_after
 from rdkit import Chem
-from test_resume import kill_after
-from test_retrieval import ESTERS, PROTON, as_text, library, mass, private_cache  # noqa: F401
 
 import batchbrew as bb
 from batchbrew.engine.budget import Budget, usable_cores

@@ -1,15 +1,12 @@
 import shutil
 from collections import Counter
-from pathlib import Path
 
 import polars as pl
 import pytest
-from helpers import assert_same_tables
+from helpers import STORED, assert_same_tables
 
 import batchbrew as bb
 from batchbrew.rescoring.levels import tables
-
-STORED = Path(__file__).parent / "stored" / "version1"
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,11 @@
 """Charge, m/z and time in the result, the columns that are kept, and the groups that follow."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import assert_at_most, assert_same_tables, cli, naive_qvalues
+from helpers import STORED, assert_at_most, assert_same_tables, cli, naive_qvalues
 
 import batchbrew as bb
 from batchbrew.simulate import Cohort
@@ -16,7 +15,6 @@ OWN = ("charge", "precursor_mz", "retention_time")
 SEQUEST = dict.fromkeys(("deltCn", "enzN", "enzC", "PepLen", "absdM"), 1)
 MSFRAGGER = dict.fromkeys(("hyperscore", "ntt", "nmc", "log10_evalue"), 1)
 SAGE = dict.fromkeys(("ln(hyperscore)", "ln(delta_next)"), 1)
-STORED = Path(__file__).parent / "stored" / "version1"
 
 
 def written(path, columns):

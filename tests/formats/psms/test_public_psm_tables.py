@@ -6,16 +6,15 @@ import json
 import lzma
 import re
 from collections import defaultdict
-from pathlib import Path
 from xml.etree import ElementTree
 
 import polars as pl
 import pytest
-from helpers import cli
+from helpers import ROOT, cli
 
 import batchbrew as bb
 
-FORMATS = Path(__file__).parents[1] / "docs/formats.md"
+FORMATS = ROOT / "docs/formats.md"
 
 
 def text_rows(path, title_lines=0):

@@ -6,8 +6,8 @@ import textwrap
 import polars as pl
 import psutil
 import pytest
+from esters import ESTERS, library
 from helpers import assert_same_tables
-from test_retrieval import ESTERS, library
 
 import batchbrew as bb
 from batchbrew.engine.executors.ray_start import connected

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 import polars as pl
 import pytest
 from click.testing import CliRunner
+from esters import ESTERS, as_text, library
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_other_tools import PEPXML
-from test_retrieval import ESTERS, as_text, library
+from search_files import PEPXML
 
 import batchbrew as bb
 from batchbrew.cli import main

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import polars as pl
 import pytest
-from test_retrieval import ESTERS, library
+from esters import ESTERS, library
 
 import batchbrew as bb
 
