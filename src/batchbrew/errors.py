@@ -1,7 +1,14 @@
-"""The failures that a user can mend. Each message names the cause and the remedy."""
+"""The failures that a user can mend. Each message names the cause and the remedy.
 
-from collections.abc import Collection, Iterable
+A message or note names an option by its Python keyword in backticks: `fdr`, `context=False`,
+`model="boost"`. A command shows these as flags. Names of columns and files go in quotes instead.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from contextvars import ContextVar
 from itertools import islice
+
+SPELLING: ContextVar[Callable[[str], str]] = ContextVar("spelling", default=str)
 
 
 class InputError(ValueError):
@@ -16,13 +23,18 @@ class JobError(RuntimeError):
     """The machine, the storage or the cluster let the job down."""
 
 
+def spelled(message: str) -> str:
+    """With options as this user types them: flags under a command, and otherwise keywords."""
+    return SPELLING.get()(message)
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
-    require(value in choices, f"{name} must be one of {listing(choices)}, not {value!r}.")
+    require(value in choices, f"`{name}` must be one of {listing(choices)}, not {value!r}.")
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:

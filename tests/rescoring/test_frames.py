@@ -104,7 +104,7 @@ def test_lower_is_better_keeps_tiny_scores_apart(matches):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": "forest"}, "model must be"),
+        ({"model": "forest"}, "`model` must be"),
         ({"n_folds": 1}, "n_folds"),
         ({"peptide_col": "absent"}, "no column 'absent'"),
         ({"feature_cols": ["sequence"]}, "row 0 .*'sequence'.* not a number"),

@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
+from batchbrew.cli.flags import as_flags
 from batchbrew.cli.process import tune
 from batchbrew.engine.budget import is_low
-from batchbrew.errors import InputError, JobError
+from batchbrew.errors import SPELLING, InputError, JobError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -28,12 +29,14 @@ class JobCommand(click.Command):
         handler.addFilter(self._as_note)
         logger = logging.getLogger("batchbrew")
         logger.addHandler(handler)
+        spelling = SPELLING.set(self.with_flags)
         try:
             return super().invoke(ctx)
         except (InputError, JobError, OSError) as error:
             click.echo(f"Error: {self.with_flags(str(error))}", err=True)
             ctx.exit(2)
         finally:
+            SPELLING.reset(spelling)
             logger.removeHandler(handler)
 
     def _as_note(self, record: logging.LogRecord) -> bool:
@@ -41,7 +44,11 @@ class JobCommand(click.Command):
         return True
 
     def with_flags(self, message: str) -> str:
-        """Messages name Python keywords. Here they are flags."""
+        from batchbrew.cli import main  # which imports this module
+
+        return self._bare_keywords_as_flags(as_flags(message, [self, *main.commands.values()]))
+
+    def _bare_keywords_as_flags(self, message: str) -> str:
         for option in self.params:
             if isinstance(option.type, click.Choice):
                 message = re.sub(rf'\b{option.name}="(\w+)"', rf"{option.opts[0]} \1", message)

@@ -9,8 +9,8 @@ from batchbrew.cli.common import JobCommand, column_options, given
 
 class _ExportCommand(JobCommand):
     def with_flags(self, message: str) -> str:
-        message = re.sub(r'\b(fixed|modification|keep)s?="', r'--\1 "', message)
-        return super().with_flags(message.replace("mass_check=False", "--no-mass-check"))
+        message = re.sub(r'\b(fixed|modification|keep)s?="', r'--\1 "', super().with_flags(message))
+        return message.replace("mass_check=False", "--no-mass-check")
 
 
 @click.command(cls=_ExportCommand)

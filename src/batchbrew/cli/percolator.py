@@ -9,6 +9,7 @@ import click
 
 import batchbrew
 from batchbrew.cli.common import JobCommand, given, options
+from batchbrew.cli.flags import as_flags
 from batchbrew.cli.rescore import rescore
 from batchbrew.errors import MissingLabelsError, require
 
@@ -44,6 +45,8 @@ class _Command(JobCommand):
 
     def with_flags(self, message: str) -> str:
         """A remedy may lie in an option that only `batchbrew rescore` has."""
+        message = message.replace("`context=False`", "--no-context")
+        message = as_flags(as_flags(message, [self]), [rescore], "`batchbrew rescore {}`")
         return re.sub(
             r"(?<![\w'/])(\w+_col|\w+_pattern|keep_leaks|feature_cols)(?![\w'/])",
             lambda name: f"`batchbrew rescore {rescore.with_flags(name[0])}`",

@@ -22,7 +22,7 @@ from batchbrew.engine.executors.signals import sigterm_as_exit
 from batchbrew.engine.resume import Plan, Records
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.engine.tasks import expected_bytes
-from batchbrew.errors import InputError, JobError, require, require_choice
+from batchbrew.errors import InputError, JobError, require, require_choice, spelled
 from batchbrew.formats.io.paths import PathLike, as_path, remove_folder
 from batchbrew.formats.io.sources import Source, require_unchanged
 from batchbrew.formats.results.output import OutputFolder
@@ -72,7 +72,7 @@ class Job:
         self.inputs = []  # publishing may replace those of a cohort
         for note in summary["notes"]:
             logger.warning("%s", note)
-        summary.update(self.provenance, notes=[*self.notes, *summary["notes"]])
+        summary.update(self.provenance, notes=list(map(spelled, [*self.notes, *summary["notes"]])))
         pieces = {
             name: [part.piece for part in parts if part.piece.rows] or [parts[0].piece]
             for name, parts in tables.items()

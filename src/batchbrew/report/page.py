@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 
 import leather
 
+from batchbrew.errors import spelled
+
 _COLOURS = ("#1f6fb2", "#d1603d", "#3d8f63", "#8a5fb0")
 _WIDTH, _HEIGHT = 480, 300
 _MOST_LABELS = 14
@@ -61,9 +63,8 @@ def page(answer: str, notes: Sequence[str], sections: Iterable[str]) -> bytes:
 
 
 def section(title: str, text: str, *parts: str) -> str:
-    return (
-        f'<h2>{escape(title)}</h2><p>{escape(text)}</p><div class="charts">{"".join(parts)}</div>'
-    )
+    heading = f"<h2>{escape(title)}</h2><p>{escape(spelled(text))}</p>"
+    return f'{heading}<div class="charts">{"".join(parts)}</div>'
 
 
 def table(rows: Sequence[Mapping[str, object]]) -> str:

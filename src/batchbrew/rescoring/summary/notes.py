@@ -26,7 +26,7 @@ def input_notes(data: Input, settings: Settings) -> list[str]:
             "can."
         )
     if settings.decoy_pattern and "proteins" not in data.roles:
-        notes.append("decoy_pattern has no effect, since there is no protein column.")
+        notes.append("`decoy_pattern` has no effect, since there is no protein column.")
     return notes
 
 
