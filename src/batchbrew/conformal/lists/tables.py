@@ -37,6 +37,9 @@ from batchbrew.stats.segments import all_distinct, count_distinct
 class _InPartitions:
     """Rows that are read once, into partitions that hold whole lists."""
 
+    _may_have_repeats = True
+    """Looking for repeated candidates is slow, so later passes skip it if the first found none."""
+
     def _keep(self, engine: Engine, parts: Sequence["_Parsed"], where: str) -> tuple[str, ...]:
         """Returns the names of the evidence."""
         layouts = [layout for part in parts for layout in part.layouts]
@@ -53,7 +56,10 @@ class _InPartitions:
 
     def each(self, name: str, stage: Callable[..., Any], sign: int, **shared: Any) -> list[Any]:
         """`stage(lists, store, **shared)` by partition. `sign` is -1 if lower scores are better."""
-        return self._rows.each(name, partial(_on_lists, stage, sign), **shared)
+        on_lists = partial(_on_lists, stage, sign, self._may_have_repeats)
+        done = self._rows.each(name, on_lists, **shared)
+        self._may_have_repeats = any(n_repeats for _, n_repeats in done)
+        return [result for result, _ in done]
 
     def release(self) -> None:
         """Free what was read."""
@@ -148,7 +154,7 @@ def _parse(
                 yield rows
 
     for bundle in bundles(frames(), frame_bytes, full):
-        parsed.chunks.append(store.put(pl.concat(bundle, how="diagonal_relaxed")))
+        parsed.chunks.append(store.put(pl.concat(bundle, how="diagonal_relaxed").rechunk()))
     return parsed
 
 
@@ -175,23 +181,31 @@ def _require_alike(layouts: Sequence[CandidateLayout], has_default_runs: bool) -
 
 
 def _on_lists(
-    stage: Callable[..., Any], sign: int, rows: Partition, store: Store, **shared: Any
-) -> Any:
-    return stage(whole_lists(rows.read().rechunk(), sign), store, **shared)
-
-
-def whole_lists(table: pl.DataFrame, sign: int) -> Lists:
-    """Each spectrum's rows together, and each candidate once."""
+    stage: Callable[..., Any],
+    sign: int,
+    may_have_repeats: bool,
+    rows: Partition,
+    store: Store,
+    **shared: Any,
+) -> tuple[Any, int]:
+    """Run the stage on whole lists that name each candidate once. Also returns `n_repeats`."""
+    table = rows.read().rechunk()
+    if n_repeats := _count_repeats(table) if may_have_repeats else 0:
+        table = _without_repeats(table, sign)
     lists = adjacent_lists(table)
     if not all_distinct(lists.keys):
-        lists = adjacent_lists(table := table.sort("spectrum_key"))
+        lists = adjacent_lists(table.sort("spectrum_key"))
+    lists.n_repeats = n_repeats
+    return stage(lists, store, **shared), n_repeats
+
+
+def _count_repeats(table: pl.DataFrame) -> int:
     pairs = combine(table["spectrum_key"].to_numpy(), table["candidate_key"].to_numpy())
-    if n_repeats := table.height - count_distinct(pairs):
-        return replace(adjacent_lists(_without_repeats(table, sign)), n_repeats=n_repeats)
-    return lists
+    return table.height - count_distinct(pairs)
 
 
 def adjacent_lists(table: pl.DataFrame) -> Lists:
+    """Each stretch of rows with one `spectrum_key` as a list."""
     stretches = table["spectrum_key"].rle().struct.unnest()
     keys, lengths = stretches["value"].to_numpy(), stretches["len"].to_numpy().astype(np.int64)
     evidence = [table[name].to_numpy() for name in _evidence_columns(table)]
