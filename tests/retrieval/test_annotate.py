@@ -380,6 +380,28 @@ def test_low_resolution_is_pointed_out(annotate, whole, source, blur):
     assert not noted(whole, "low resolution")
 
 
+@pytest.mark.parametrize(("decimals", "unstated"), [(0, []), (1, []), (1, ["adduct"])])
+def test_a_rounded_precursor_is_matched_as_its_structures(annotate, whole, decimals, unstated):
+    library = LIBRARY.with_columns(col("precursor_mz").round(decimals)).drop(unstated)
+    result = annotate(library=library, structures=None)
+    assert_frame_equal(*(r.features.filter(level="library") for r in (result, whole)))
+    assert noted(result, "The precursor is rounded")
+    assert not noted(result, "does not fit the structure")
+
+
+def test_a_rounded_precursor_of_another_mass_is_not_corrected(annotate):
+    library = LIBRARY.with_columns((col("precursor_mz") + 1).round(1))
+    result = annotate(library=library, structures=None)
+    assert result.summary["levels"]["library"] == 0
+    assert noted(result, f"does not fit the structure in {LIBRARY.height} library spectra")
+
+
+def test_a_library_that_shows_no_polarity_takes_the_studys(annotate):
+    study, library = (spectra(KNOWN, prefix, "[M-H]-") for prefix in ("f", "ref"))
+    result = annotate(study, library.drop("smiles", "adduct"), None)
+    assert result.summary["levels"]["library"] > 50
+
+
 def test_wide_tolerances_match_rounded_spectra(annotate):
     study = STUDY.with_columns(
         col("mzs").list.eval(pl.element().round(1)), col("precursor_mz").round(1)

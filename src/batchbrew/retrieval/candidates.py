@@ -28,7 +28,7 @@ from batchbrew.retrieval.structures.description import (
     fingerprint,
 )
 from batchbrew.retrieval.structures.lookup import Block, Lookup, Search, members
-from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS, with_masses
+from batchbrew.retrieval.structures.masses import COMPUTED_MZ, MASS_ERROR, is_within, with_masses
 from batchbrew.retrieval.structures.table import UNPARSED
 
 NO_CANDIDATES = SKIPPED + "it has no candidates"
@@ -231,7 +231,7 @@ def _with_truths(
     """Standards that a list lacks get a longer copy of it. The last table describes them."""
     keys = lists.select("list", truth="inchikey", is_present=True).unique()
     ions = ions.join(keys, on=["list", "truth"], how="left", maintain_order="left")
-    is_lacking = col("is_present").is_null() & (col("neutral_mass") * ppm * 1e-6 >= MASS_ERROR)
+    is_lacking = col("is_present").is_null() & is_within(ppm)
     copy = col("list").max() + pl.struct("list", "smiles").rank("dense").cast(pl.Int64)
     ions = ions.with_columns(copy=pl.when(is_lacking).then(copy))
     lacking = ions.drop_nulls("copy").unique("copy")
@@ -254,12 +254,12 @@ def _scored(
     described = lists.select("list", "smiles").join(structures, on="smiles", maintain_order="left")
     own = ions.select(*SPECTRUM, "adduct", "list", *_ION, SPECTRUM_KEY)
     listed = lists.drop("smiles").rename({"inchikey": "candidate_id"})
-    computed = col("precursor_mz") - MASS_EXCESS / col("slope")
+    error_ppm = (col("precursor_mz") / COMPUTED_MZ - 1) * 1e6
     rows = (
         scorer(ions, described)
         .join(own, on=[*SPECTRUM, "adduct"], maintain_order="left")
         .join(listed, on=["list", "candidate_id"], maintain_order="left")
-        .with_columns(mass_error_ppm=((col("precursor_mz") / computed - 1) * 1e6).round(3) + 0.0)
+        .with_columns(mass_error_ppm=error_ppm.round(3) + 0.0)  # the sum turns -0.0 into 0.0
     )
     return _with_own_adducts(rows).drop("list", *_ION, *_MASSES)
 

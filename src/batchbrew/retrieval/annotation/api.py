@@ -17,7 +17,12 @@ from batchbrew.retrieval.annotation.summary import summarise
 from batchbrew.retrieval.job import Input, opened
 from batchbrew.retrieval.problems import Wording
 from batchbrew.retrieval.spectra.annotated import searchable
-from batchbrew.retrieval.spectra.ions import USUAL_ADDUCTS, Assumptions, with_polarity
+from batchbrew.retrieval.spectra.ions import (
+    USUAL_ADDUCTS,
+    Assumptions,
+    only_polarity,
+    with_polarity,
+)
 from batchbrew.retrieval.structures.lookup import Lookup, Search
 
 _TABLES = ("features", "sets", "molecules")
@@ -100,7 +105,7 @@ def annotate(
         rest = with_polarity(
             work, searchable(work, features), assumed, lookup.fitting if lookup else None
         )
-        references = read_references(work, inputs, assumed.polarity)
+        references = read_references(work, inputs, assumed.polarity or only_polarity(rest))
 
         found: list[Findings] = []
         if references.library:

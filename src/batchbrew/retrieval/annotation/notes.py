@@ -11,7 +11,8 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import listing
 from batchbrew.retrieval.candidates import NO_CANDIDATES
 from batchbrew.retrieval.problems import SKIPPED, Tally
-from batchbrew.retrieval.spectra.ions import CONTRADICTED, NO_ADDUCT
+from batchbrew.retrieval.spectra.ions import COARSE, CONTRADICTED, NO_ADDUCT
+from batchbrew.retrieval.structures.masses import is_rounded
 
 FEATURE = "feature"
 VARIABLES = {
@@ -58,8 +59,14 @@ def _of_problem(tally: Tally) -> str:
     if tally.problem == CONTRADICTED:
         return (
             f"The precursor does not fit the structure in {counted} ({examples}). These do not "
-            "calibrate, but a library's can still be matched. Check their adducts and SMILES, "
-            "and that the precursor has enough decimals."
+            "calibrate, and a library's match only at the stated m/z. Check their adducts and "
+            "SMILES."
+        )
+    if tally.problem == COARSE:
+        return (
+            f"The precursor is rounded to 0.1 or to 1 in {counted} ({examples}). These are matched "
+            "at the m/z of their structure, but do not calibrate, since their fragments may be as "
+            "coarse. If they are accurate, give the precursor with four decimals."
         )
     outcomes = {_UNSEARCHED: "Not searched, and left at the level unknown", SKIPPED: "Left out"}
     for start, outcome in outcomes.items():
@@ -87,17 +94,13 @@ def of_resolution(spectra: Dataset, source: str) -> list[str]:
 
 
 def _coarse(spectra: pl.LazyFrame) -> pl.LazyFrame:
-    """Rounded, or with a base peak where no small organic ion lies."""
-    is_rounded = col("mzs").list.eval(_has_two_decimals(pl.element())).list.all()
-    is_rounded |= _has_two_decimals(col("precursor_mz"))
+    """Count the spectra that are rounded, or whose base peak has no small organic ion's mass."""
+    lacks_decimals = col("mzs").list.eval(is_rounded(pl.element(), 2)).list.all()
+    lacks_decimals |= is_rounded(col("precursor_mz"), 2)
     base = col("mzs").list.get(col("intensities").list.arg_max())
     is_stray = (base < 250) & ~(base - base.round()).is_between(-0.2, 0.0012 * base + 0.02)
     measured = spectra.filter(col("mzs").list.len() > 1)
-    return measured.select(n_coarse=(is_rounded | is_stray).sum(), n=pl.len())
-
-
-def _has_two_decimals(mz: pl.Expr) -> pl.Expr:
-    return (mz - mz.round(2)).abs() < 5e-5
+    return measured.select(n_coarse=(lacks_decimals | is_stray).sum(), n=pl.len())
 
 
 def of_library_hits(best_qvalue: float | None, n_hits: int, fdr: float) -> list[str]:

@@ -11,19 +11,26 @@ from batchbrew.retrieval.job import Work
 from batchbrew.retrieval.problems import Log
 from batchbrew.retrieval.spectra.adducts import POLARITIES, Adduct, parse_adduct, protonated
 from batchbrew.retrieval.spectra.annotated import SPECTRUM, with_truth
-from batchbrew.retrieval.structures.masses import MASS_ERROR, MASS_EXCESS
+from batchbrew.retrieval.structures.masses import COMPUTED_MZ, MASS_ERROR, MASS_EXCESS, is_rounded
 from batchbrew.stats.hashing import combine, hash_text
 
 USUAL_ADDUCTS = ("[M+H]+", "[M+Na]+", "[M+NH4]+", "[M-H]-", "[M+Cl]-", "[M+FA-H]-")
 NO_ADDUCT, CONTRADICTED = "has no adduct", "has a structure that contradicts its precursor"
+COARSE = "has a precursor rounded to 0.1 or to 1, so it neither calibrates nor teaches fragments"
 SPECTRUM_KEY = "spectrum_key"
 """A hash of the run and the id, by which a spectrum's rows are kept together."""
 Fitting = Callable[[Work, Dataset], pl.DataFrame]
 """The `run` and `is_negative` of those ions that have a candidate of their mass."""
-_ROUNDING = 0.01
-"""How far, in Da, a library's rounded precursor may be from its structure."""
 _NAME = "Ions"
 col = pl.col
+_FITS = (MASS_ERROR <= 0.01).fill_null(False)
+"""The structure has the ion's mass. The 0.01 Da allow for a precursor with two decimals."""
+_AGREES = _FITS | pl.any_horizontal(
+    is_rounded(col("precursor_mz"), decimals)
+    & ((col("precursor_mz") - COMPUTED_MZ).abs() <= 0.5 * 10**-decimals)
+    for decimals in (0, 1)
+).fill_null(False)
+"""It fits, or the stated precursor is the computed one, rounded more coarsely."""
 is_negative = col("is_negative")
 _BY_MODE = col("ionmode") == "negative"
 _BY_CHARGE = col("charge").str.extract("([+-])") == "-"
@@ -116,7 +123,9 @@ def with_polarity(
 def known_ions(work: Work, standards: Dataset, polarity: str | None) -> Dataset:
     """A row for each spectrum that has been through `with_truth`, with the adduct that fits best.
 
-    Where the structure fits, `fits` is true, and its computed m/z replaces a rounded precursor.
+    The structure's computed m/z replaces a precursor that agrees with it. `fits` marks the spectra
+    to learn and calibrate from. Those with a coarse precursor are not among them, since their
+    fragments are often coarse too, and would make wrong hits look weaker than a study's are.
     """
     assumed = Assumptions(None, USUAL_ADDUCTS, polarity or "positive")
     spectra = with_polarity(work, work.apply(_NAME, standards, _with_clear_adducts), assumed)
@@ -125,33 +134,32 @@ def known_ions(work: Work, standards: Dataset, polarity: str | None) -> Dataset:
 
 
 def _best_fitting(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
-    fits = (MASS_ERROR <= _ROUNDING).fill_null(False)
-    ions = _as_ions(spectra, assumed).with_columns(fits=fits)
-    ions = ions.sort(*SPECTRUM, ~col("fits"), "adduct_place").unique(
+    ions = _as_ions(spectra, assumed).with_columns(fits=_FITS)
+    ions = ions.sort(*SPECTRUM, ~_AGREES, "adduct_place").unique(
         SPECTRUM_KEY, keep="first", maintain_order=True
     )
-    is_contradicted = col("own_mass").is_not_null() & ~col("fits")
-    log.note(ions.filter(is_contradicted), CONTRADICTED)
-    excess = pl.when("fits").then(MASS_EXCESS).otherwise(0)
+    log.note(ions.filter(col("own_mass").is_not_null(), ~_AGREES), CONTRADICTED)
+    log.note(ions.filter(_AGREES, ~_FITS), COARSE)
+    excess = pl.when(_AGREES).then(MASS_EXCESS).otherwise(0)
     return ions.with_columns(
         col("precursor_mz") - excess / col("slope"),
         col("neutral_mass") - excess,
-        pl.when(col("fits") | ~col("is_assumed")).then("adduct"),
+        pl.when(_AGREES | ~col("is_assumed")).then("adduct"),
         n_adducts=pl.lit(1, pl.Int64),
     )
 
 
 def note_contradictions(work: Work, ions: Dataset, ppm: float) -> None:
     """Of standards, which have been through `with_truth`, with their precursors."""
-    errors = ions.select(*SPECTRUM, error=MASS_ERROR, allowed=col("own_mass") * ppm * 1e-6)
+    allowed = col("own_mass") * ppm * 1e-6
+    errors = ions.select(*SPECTRUM, error=MASS_ERROR, allowed=allowed, is_far=~_AGREES)
     work.check(_NAME, errors, _note_contradictions, ppm=ppm)
 
 
 def _note_contradictions(ions: pl.DataFrame, log: Log, ppm: float) -> None:
     errors = ions.drop_nulls().group_by(SPECTRUM).min().filter(col("error") > col("allowed"))
-    is_far = col("error") > _ROUNDING
-    log.note(errors.filter(is_far), CONTRADICTED)
-    log.note(errors.filter(~is_far), f"has a precursor over {ppm:g} ppm from its structure")
+    log.note(errors.filter(is_far=True), CONTRADICTED)
+    log.note(errors.filter(is_far=False), f"has a precursor over {ppm:g} ppm from its structure")
 
 
 def _with_clear_adducts(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
@@ -225,6 +233,12 @@ def _with_stated_polarity(
     return spectra.with_columns(is_negative=pl.coalesce(is_negative, by_caller, by_charge))
 
 
+def only_polarity(spectra: Dataset) -> str | None:
+    """The polarity of spectra that have been through `with_polarity`, unless they have both."""
+    found = _polarities(spectra)["is_negative"].unique()
+    return POLARITIES[found.item()] if len(found) == 1 else None
+
+
 def _polarities(spectra: Dataset) -> pl.DataFrame:
     """Those that each run has, and null if some of its spectra have none."""
     return spectra.map(_distinct_polarities).collect(_NAME)
@@ -244,7 +258,7 @@ def _both_ways(spectra: pl.LazyFrame, assumed: Assumptions) -> pl.DataFrame:
 
 
 def _fitted_to_structures(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.DataFrame:
-    fitting = _both_ways(spectra.lazy(), assumed).filter(MASS_ERROR <= _ROUNDING)
+    fitting = _both_ways(spectra.lazy(), assumed).filter(_AGREES)
     return _settled(spectra, log, fitting, "which fits its structure", SPECTRUM)
 
 

@@ -22,7 +22,7 @@ from batchbrew.formats.molecules.structure_files import LABELS
 from batchbrew.formats.tables.reader import bundles
 from batchbrew.retrieval.job import Input, Work
 from batchbrew.retrieval.structures.cache import StructureCache
-from batchbrew.retrieval.structures.masses import MASS_ERROR, plain_formulas, searched_mass, weighed
+from batchbrew.retrieval.structures.masses import is_within, plain_formulas, searched_mass, weighed
 from batchbrew.retrieval.structures.table import read_table
 from batchbrew.stats.hashing import hash_text
 
@@ -170,8 +170,8 @@ def _fitting(block: Block, store: Store, cache: StructureCache) -> pl.DataFrame:
         for some in ions.iter_slices(100):
             pairs = members(some, "run", "is_negative", "is_bare", "neutral_mass")
             pairs = pairs.hstack(masses.select("own_mass", "own_charge")[pairs["row"]])
-            fits = col("neutral_mass") * block.search.ppm * 1e-6 >= MASS_ERROR
-            found.append(pairs.filter(fits).select("run", "is_negative").unique())
+            fitting = pairs.filter(is_within(block.search.ppm))
+            found.append(fitting.select("run", "is_negative").unique())
         ions = pl.concat(found)
     return ions.select("run", "is_negative").unique()
 

@@ -31,6 +31,18 @@ def searched_mass(is_bare: pl.Expr | bool) -> pl.Expr:
 MASS_EXCESS = col("neutral_mass") - searched_mass(col("is_bare"))
 """Of an ion over a structure, in Da."""
 MASS_ERROR = MASS_EXCESS.abs()
+COMPUTED_MZ = col("precursor_mz") - MASS_EXCESS / col("slope")
+"""The precursor m/z that the structure and the adduct give."""
+
+
+def is_within(ppm: float) -> pl.Expr:
+    """Whether the structure has the ion's mass."""
+    return col("neutral_mass") * ppm * 1e-6 >= MASS_ERROR
+
+
+def is_rounded(mz: pl.Expr, decimals: int) -> pl.Expr:
+    """Whether it has at most this many decimals, even after being stored in 32 bits."""
+    return (mz - mz.round(decimals)).abs() < 5e-5
 
 
 def formula_masses(structures: pl.DataFrame) -> pl.Series:
