@@ -197,6 +197,13 @@ def test_what_a_result_lacks_is_asked_for(tmp_path):
     assert times.min() == pytest.approx(5 / 60)
 
 
+def test_matches_without_a_charge_are_left_out_with_a_note(tmp_path, caplog):
+    table = search().with_columns(charge=pl.when(pl.col("spectrum_id") >= 10).then("charge"))
+    folder = evaluated(table, tmp_path)
+    assert bb.export(folder, to="mztab", out=tmp_path / "out", **STATED) == 470
+    assert "10 of 480 matches have no charge" in caplog.text
+
+
 def test_the_result_and_its_input_are_never_replaced(result):
     for out in (result / "summary.json", result.parent / "search.parquet"):
         with pytest.raises(bb.InputError, match="would replace"):

@@ -1,4 +1,3 @@
-import re
 from typing import Any
 
 import click
@@ -7,13 +6,7 @@ import batchbrew
 from batchbrew.cli.common import JobCommand, column_options, given
 
 
-class _ExportCommand(JobCommand):
-    def with_flags(self, message: str) -> str:
-        message = re.sub(r'\b(fixed|modification|keep)s?="', r'--\1 "', super().with_flags(message))
-        return message.replace("mass_check=False", "--no-mass-check")
-
-
-@click.command(cls=_ExportCommand)
+@click.command(cls=JobCommand)
 @click.argument("result")
 @click.option("--to", required=True, type=click.Choice(["flashlfq", "mztab", "psm-utils"]))
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
@@ -22,7 +15,7 @@ class _ExportCommand(JobCommand):
     "--fixed",
     multiple=True,
     metavar="SITE=NAME",
-    help="A modification that the peptides do not show, or none.",
+    help="A fixed modification that the peptides do not show, or none.",
 )
 @click.option(
     "--modification",
@@ -31,9 +24,11 @@ class _ExportCommand(JobCommand):
     metavar="MARK=NAME",
     help="What a mark such as * means.",
 )
-@click.option("--spectra-file", metavar="NAME", help="Each run's spectra [{run}.mzML].")
+@click.option("--spectra-file", metavar="NAME", help="Each run's spectrum file [{run}.mzML].")
 @column_options(charge="the charge, if it was kept", retention_time="the time, if it was kept")
-@click.option("--time-unit", type=click.Choice(["minutes", "seconds"]), help="Of that column.")
+@click.option(
+    "--time-unit", type=click.Choice(["minutes", "seconds"]), help="Of --retention-time-col."
+)
 @click.option(
     "--no-mass-check",
     "mass_check",

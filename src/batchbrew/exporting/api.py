@@ -1,4 +1,4 @@
-"""`export`."""
+"""`export`: choose a result's matches, check their masses, and write them for another tool."""
 
 import logging
 import os
@@ -9,7 +9,7 @@ from typing import IO
 
 import polars as pl
 
-from batchbrew.errors import InputError, listing, require, require_choice
+from batchbrew.errors import as_percent, in_words, listing, require, require_choice
 from batchbrew.exporting.content import Content, Format
 from batchbrew.exporting.flashlfq import FLASHLFQ
 from batchbrew.exporting.mass_check import check_masses, require_stated_fixed
@@ -19,7 +19,7 @@ from batchbrew.exporting.peptidoforms import Peptidoforms
 from batchbrew.exporting.psm_utils import PSM_UTILS
 from batchbrew.exporting.stored import StoredResult
 from batchbrew.formats.io import paths
-from batchbrew.formats.psms.matches import PROTON
+from batchbrew.formats.psms.engines.features import neutral_mass
 
 FORMATS = {"flashlfq": FLASHLFQ, "mztab": MZTAB, "psm-utils": PSM_UTILS}
 _PER_MINUTE = {"minutes": 1, "seconds": 60}
@@ -32,8 +32,8 @@ _OPTIONAL: dict[str, pl.DataType] = {
     ),
 }
 _SUPPLIED_BY = {
-    "charge": "name it here with charge_col",
-    "retention_time": "name it here with retention_time_col and time_unit",
+    "charge": "`charge_col`",
+    "retention_time": "`retention_time_col` and `time_unit`",
 }
 col = pl.col
 logger = logging.getLogger("batchbrew")
@@ -65,23 +65,32 @@ def export(
         spectra_file: Each run's file of spectra, in which "{run}" stands for the run.
         charge_col: A kept column to take the charge from.
         retention_time_col: A kept column to take the time from.
-        time_unit: Of that column: "minutes" or "seconds".
+        time_unit: The unit of that column: "minutes" or "seconds".
         mass_check: Whether to refuse masses that disagree with the measured precursors.
     """
     require_choice("to", to, FORMATS)
-    require(fdr is None or 0 < fdr <= 1, f"The FDR must be above 0 and at most 1, not {fdr}.")
-    require(isinstance(result, str | os.PathLike), "Export takes the folder that `out` named.")
-    kind, target, stored = FORMATS[to], paths.as_path(out), StoredResult.open(paths.as_path(result))
+    require(fdr is None or 0 < fdr <= 1, f"`fdr` must be above 0 and at most 1, not {fdr}.")
+    require(
+        isinstance(result, str | os.PathLike),
+        "Export reads a result's folder. Run the job with `out`, and give that folder here.",
+    )
+    kind, target = FORMATS[to], paths.as_path(out)
+    stored = StoredResult.open(paths.as_path(result))
     inputs = [paths.as_path(own["path"]) for own in (stored.summary.get("inputs") or {}).values()]
     paths.require_writable([target], [*stored.files, *inputs])
-    notation, level = Notation.of(fixed, modifications), stored.summary.get("fdr", 0.01)
-    fdr = level if fdr is None and not kind.keeps_all else fdr
+    notation, own_fdr = Notation.of(fixed, modifications), stored.summary.get("fdr", 0.01)
+    fdr = own_fdr if fdr is None and not kind.keeps_all else fdr
     psms = _chosen(_matches(stored, kind, charge_col, retention_time_col, time_unit), kind, fdr)
 
-    is_sure = ~col("is_decoy") & (col("qvalue") <= level) & (col("precursor_mz") > 0)
-    observed = pl.when(is_sure).then((col("precursor_mz") - PROTON) * col("charge"))
+    # Only accepted targets can test the masses: a wrong match need not fit its precursor.
+    is_sure = ~col("is_decoy") & (col("qvalue") <= own_fdr) & (col("precursor_mz") > 0)
+    observed = pl.when(is_sure).then(neutral_mass(col("precursor_mz"), col("charge")))
     distinct = psms.group_by("peptidoform").agg(observed=observed.min()).collect(engine="streaming")
-    require(distinct.height, f"No match of {stored.folder} passes an FDR of {fdr}.")
+    require(
+        distinct.height,
+        f"No match of {stored.folder} passes {as_percent(fdr or 1)} FDR, so there is nothing to "
+        "write. To export less certain matches, raise `fdr`.",
+    )
     forms, measured = Peptidoforms.read(distinct["peptidoform"], notation), distinct.drop_nulls()
     if mass_check and measured.height:
         check_masses(forms, measured)
@@ -92,10 +101,10 @@ def export(
     runs, n_written = _complete_runs(psms, kind)
     require(
         "{run}" in spectra_file or len(runs) == 1,
-        "The result has several runs, so spectra_file needs {run} in it.",
+        "The result has several runs, so `spectra_file` needs {run} in it.",
     )
     psms = psms.drop_nulls(kind.needs) if kind.needs else psms
-    with _whole(target) as stream:
+    with _output_file(target) as stream:
         kind.write(Content(stored, psms, forms, runs, fdr, spectra_file), stream)
     return n_written
 
@@ -103,15 +112,18 @@ def export(
 def _matches(
     stored: StoredResult, kind: Format, charge: str | None, time: str | None, unit: str | None
 ) -> pl.LazyFrame:
+    """The stored PSMs with every column that a format may use, null where the result lacks it."""
     psms = stored.table("psms")
     assert psms is not None
     present = psms.collect_schema().names()
     for name in filter(None, (charge, time, "peptidoform", "spectrum_id", "run")):
         require(
-            name in present, f"{stored.folder} has no {name!r} in psms: {listing(present, 30)}."
+            name in present,
+            f"The PSMs of {stored.folder} have no column {name!r}, only {listing(present, 30)}. "
+            "To carry over a column of the input, run the job again with `keep`.",
         )
-    require(bool(time) == bool(unit), "Give retention_time_col and time_unit together.")
-    if "group_qvalue" in present:  # the job's own counts follow it
+    require(bool(time) == bool(unit), "Give `retention_time_col` and `time_unit` together.")
+    if "group_qvalue" in present:  # so that the export has the matches that the job accepted
         psms = psms.with_columns(qvalue="group_qvalue")
     if charge:
         psms = psms.with_columns(charge=col(charge).cast(pl.Float64, strict=False))
@@ -120,11 +132,12 @@ def _matches(
         minutes = col(time).cast(pl.Float64, strict=False) / _PER_MINUTE[unit]
         psms = psms.with_columns(retention_time=minutes)
     present = psms.collect_schema().names()
-    for name in set(kind.needs) & set(_SUPPLIED_BY) - set(present):
-        raise InputError(
+    for name, options in _SUPPLIED_BY.items():
+        require(
+            name in present or name not in kind.needs,
             f"This format needs each match's {name.replace('_', ' ')}, which {stored.folder} "
-            f'lacks. If the input has such a column, run the job again with keep="COLUMN", and '
-            f"{_SUPPLIED_BY[name]}."
+            'lacks. If the input has such a column, run the job again with `keep="COLUMN"`, and '
+            f"name it here with {options}.",
         )
     return psms.with_columns(
         (col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)
@@ -143,31 +156,22 @@ def _complete_runs(psms: pl.LazyFrame, kind: Format) -> tuple[list[str], int]:
     is_whole = pl.all_horizontal(col("run", *kind.needs).is_not_null())
     counts = psms.group_by("run").agg(n=pl.len(), whole=is_whole.sum()).collect(engine="streaming")
     n_all, n_whole = int(counts["n"].sum()), int(counts["whole"].sum())
-    lacking = f"{n_all - n_whole:,} of {n_all:,} matches lack one of {listing(kind.needs)}"
-    empty = counts.filter(whole=0)["run"].sort()
-    require(
-        empty.is_empty(),
-        f"{lacking}, among them all of {listing(empty)}. Name other columns with charge_col or "
-        "retention_time_col.",
-    )
     if n_whole < n_all:
-        logger.warning(f"{lacking}, and are left out.")
+        needs = in_words((name.replace("_", " ") for name in kind.needs), "or")
+        lacking = f"{n_all - n_whole:,} of {n_all:,} matches have no {needs}"
+        remedy = "If a kept column has it, name that with `charge_col` or `retention_time_col`."
+        empty = counts.filter(whole=0)["run"].sort()
+        require(empty.is_empty(), f"{lacking}, among them all of {listing(empty)}. {remedy}")
+        logger.warning(f"{lacking}, which this format needs, so they are left out. {remedy}")
     return counts["run"].sort().to_list(), n_whole
 
 
 @contextmanager
-def _whole(target: Path) -> Iterator[IO[bytes]]:
-    """A draft that takes the target's place once it is complete. A pipe gets the data itself."""
+def _output_file(target: Path) -> Iterator[IO[bytes]]:
+    """A file appears only once it is complete. A pipe or a device is written to directly."""
     if paths.is_local(target) and target.exists() and not target.is_file():
         with paths.writing(target) as stream:
             yield stream
-        return
-    target = paths.resolved(target)
-    paths.make_folder(target.parent)
-    draft = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
-    try:
-        with paths.writing(draft) as stream:
+    else:
+        with paths.draft_of(paths.resolved(target)) as draft, paths.writing(draft) as stream:
             yield stream
-        paths.move(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
-from batchbrew.errors import require
+from batchbrew.errors import InputError
+from batchbrew.formats.extras import needs_extra
 
 N_TERM, C_TERM = "N-term", "C-term"
-ISOTOPE_STEP = 1.003354835
 # Records of Unimod that searches commonly use. Only these are recognised by a rounded mass.
 _USUAL = (
     *(4, 35, 21, 1, 7, 2, 27, 28, 385, 26, 39, 121, 34, 36, 37),
@@ -42,15 +42,15 @@ class Modification:
 
 def _package_folder(name: str) -> Path:
     spec = find_spec(name)
-    require(spec, 'Exports need the extra: pip install ".[formats]" in the checkout.')
-    assert spec and spec.submodule_search_locations
+    if spec is None or not spec.submodule_search_locations:
+        raise InputError(f"Exporting {needs_extra('formats')}")
     return Path(next(iter(spec.submodule_search_locations)))
 
 
 @cache
 def site_masses() -> dict[str, float]:
     """The two termini add up to the water of a peptide."""
-    _package_folder("pyteomics")
+    _package_folder("pyteomics")  # for its message, if the package is missing
     from pyteomics.mass import calculate_mass, std_aa_mass
 
     ends = {N_TERM: calculate_mass(formula="H"), C_TERM: calculate_mass(formula="OH")}

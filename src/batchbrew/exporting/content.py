@@ -34,10 +34,11 @@ class Format:
     needs: tuple[str, ...] = ()
     """Columns without which a match cannot be written."""
     filters: tuple[str, ...] = ("qvalue",)
+    """The q-values that must all pass."""
     keeps_all: bool = False
     """Whether it has decoys, and is filtered only on request."""
 
 
 def scan_number() -> pl.Expr:
-    """Without the mass that tells a scan's precursors apart."""
+    """The spectrum's id without the `@mass` that tells the precursors of a scan apart."""
     return pl.col("spectrum_id").cast(pl.String).str.replace(r"@[0-9.]+$", "")

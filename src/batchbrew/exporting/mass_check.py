@@ -1,4 +1,4 @@
-"""Computed masses against measured ones, which shows what an engine left unwritten."""
+"""Compares peptide masses with their precursors', to find modifications that were not written."""
 
 import logging
 
@@ -6,15 +6,16 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
-from batchbrew.exporting.chemistry import ISOTOPE_STEP, N_TERM, usual_modifications
+from batchbrew.exporting.chemistry import N_TERM, usual_modifications
 from batchbrew.exporting.notation import Notation
 from batchbrew.exporting.peptidoforms import Peptidoforms, Token, tokenised
+from batchbrew.formats.psms.matches import NEUTRON
 
 _SAMPLED = 20_000
-_OFFSETS = (-2, 4)
+_ISOTOPE_ERRORS = (-2, 4)
 _PPM, _DALTONS, _SPREADS = 20, 0.02, 5
 _MOST_SUGGESTIONS = 3
-_LABELLED = (N_TERM, "K")
+_LABELLED = (N_TERM, "K")  # TMT and iTRAQ go on both
 logger = logging.getLogger("batchbrew")
 
 
@@ -23,14 +24,14 @@ def require_stated_fixed(forms: Peptidoforms, notation: Notation) -> None:
     cysteines = [token for token in forms.tokens.values() if token.site == "C"]
     require(
         notation.states_fixed or (cysteines and all(token.marks for token in cysteines)),
-        "Engines often leave fixed modifications out of their peptides, and no precursor masses "
-        'are at hand to tell. Name those of the search, as in fixed="C=Carbamidomethyl", or give '
-        'fixed="none".',
+        "Search engines often leave fixed modifications out of their peptides, which would make "
+        "the exported masses wrong, and no precursor masses were compared to rule that out. Name "
+        'those of the search, as in `fixed="C=Carbamidomethyl"`, or give `fixed="none"`.',
     )
 
 
 def check_masses(forms: Peptidoforms, measured: pl.DataFrame) -> None:
-    """Most peptides must agree, among those with any one residue or mark.
+    """Refuse if most of the peptides with some residue or mark miss their precursor's mass.
 
     `measured` has the neutral mass `observed` for each accepted `peptidoform`.
     """
@@ -39,15 +40,9 @@ def check_masses(forms: Peptidoforms, measured: pl.DataFrame) -> None:
         return
     rows = tokenised(rows.sort(pl.col("peptidoform").hash()).head(_SAMPLED))
     errors = (rows["observed"] - rows["mass"]).to_numpy()
-    residuals = _off_isotope(errors)
-    # The spread widens the tolerance for instruments that do not resolve isotopes.
-    is_near = np.abs(errors) < _OFFSETS[1]
-    spread = np.median(np.abs(residuals[is_near])) if is_near.any() else 0
-    scatter = np.median(np.abs(residuals - np.median(residuals)))
-    floor = max(_DALTONS, _SPREADS * min(spread, scatter))
-    tolerance = np.maximum(rows["mass"].to_numpy() * _PPM / 1e6, floor)
+    tolerance = _tolerance(errors, rows["mass"].to_numpy())
     agrees = _agree(errors, tolerance)
-    shares = (
+    suspects = (
         rows.select(pl.col("token").list.unique(), agrees=agrees, error=errors)
         .explode("token")
         .group_by("token")
@@ -55,28 +50,46 @@ def check_masses(forms: Peptidoforms, measured: pl.DataFrame) -> None:
         .filter(pl.col("agrees") < 0.5, pl.col("n") >= min(3, rows.height))
         .sort("agrees", "n", "token", descending=[False, True, False])
     )
-    told = f"{(~agrees).sum():,} of {rows.height:,} accepted peptidoforms that were checked"
-    if shares.is_empty():
+    problem = (
+        f"The masses of {(~agrees).sum():,} of the {rows.height:,} accepted peptidoforms that were "
+        "checked differ from their precursors'."
+    )
+    if suspects.is_empty():
         if agrees.mean() < 0.95:
-            logger.warning(f"The masses of {told} differ from their precursors'.")
+            logger.warning(
+                f"{problem} They are exported with their computed masses, at which a quantifier "
+                "may not find them. Check `fixed` and `modifications` against the search."
+            )
         return
-    text, _, error, _ = shares.row(0)
+    text, _, error, _ = suspects.row(0)
     worst = forms.tokens[text]
     if missing := _likely_fixed(rows["token"], forms.tokens, errors, tolerance):
         remedy = (
-            f'They agree if you add fixed="{",".join(missing)}". Check that against the search.'
+            f'They agree if you add `fixed="{",".join(missing)}"`. Check that against the search.'
         )
     else:
         remedy = (
-            f"Those with {worst.site}{worst.marks} are measured {error:+.4f} Da off. Give the "
-            'search\'s own, as in fixed="C=Carbamidomethyl" and modifications="*=Phospho". '
-            "For an open search or DIA, give mass_check=False."
+            f"Those with {worst.site}{worst.marks} are measured {error:+.4f} Da off. Name the "
+            'modifications of the search, as in `fixed="C=Carbamidomethyl"` and '
+            '`modifications="*=Phospho"`. For an open search or DIA, give `mass_check=False`.'
         )
-    raise InputError(f"The masses of {told} differ from their precursors'. {remedy}")
+    raise InputError(f"{problem} {remedy}")
+
+
+def _tolerance(errors: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """In daltons. It widens with the errors' spread, for instruments of low resolution."""
+    residuals = _off_isotope(errors)
+    is_near = np.abs(errors) < _ISOTOPE_ERRORS[1]
+    # A missing modification can inflate either estimate, so the smaller one counts.
+    around_zero = np.median(np.abs(residuals[is_near])) if is_near.any() else 0
+    around_median = np.median(np.abs(residuals - np.median(residuals)))
+    floor = max(_DALTONS, _SPREADS * min(around_zero, around_median))
+    return np.maximum(masses * _PPM / 1e6, floor)
 
 
 def _off_isotope(errors: np.ndarray) -> np.ndarray:
-    return errors - ISOTOPE_STEP * np.round(errors / ISOTOPE_STEP).clip(*_OFFSETS)
+    """The distance from the nearest allowed isotope peak."""
+    return errors - NEUTRON * np.round(errors / NEUTRON).clip(*_ISOTOPE_ERRORS)
 
 
 def _agree(errors: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
@@ -86,7 +99,7 @@ def _agree(errors: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
 def _likely_fixed(
     written: pl.Series, tokens: dict[str, Token], errors: np.ndarray, tolerance: np.ndarray
 ) -> list[str]:
-    """Usual modifications, added one by one while they help. None unless nearly all then agree."""
+    """Usual fixed modifications, added while they help. Empty unless nearly all then agree."""
     sites = written.list.eval(pl.element().replace_strict({t: v.site for t, v in tokens.items()}))
     counts = {
         site: sites.list.count_matches(site).to_numpy()

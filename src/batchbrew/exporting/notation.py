@@ -28,9 +28,12 @@ logger = logging.getLogger("batchbrew")
 
 @dataclass(frozen=True)
 class Notation:
+    """What the user said with `fixed` and `modifications`."""
+
     fixed: tuple[tuple[str, Modification], ...]
     meanings: dict[str, Modification]
     states_fixed: bool
+    """Whether `fixed` was given at all, if only as "none"."""
 
     @classmethod
     def of(cls, fixed: Options, modifications: Options) -> "Notation":
@@ -43,7 +46,7 @@ class Notation:
         for site, _ in rules:
             require(
                 site.lower() in sites,
-                f"A fixed modification goes on one residue, N-term or C-term, not on {site!r}.",
+                f"The site in `fixed` must be one residue, N-term or C-term, not {site!r}.",
             )
         return cls(
             tuple(dict.fromkeys((sites[site.lower()], found) for site, found in rules)),
@@ -52,7 +55,7 @@ class Notation:
         )
 
     def read(self, site: str, marks: str) -> list[Modification]:
-        """All that the site carries. A fixed modification that is written out counts once."""
+        """The site's written and fixed modifications. One that is both counts once."""
         found, is_total = [], False
         for mark in re.findall(MARK, marks):
             text = mark[1:-1] if mark[0] in "[({" else mark
@@ -76,13 +79,16 @@ def _items(options: Options) -> list[str]:
 
 def _rule(text: str, keyword: str, example: str) -> tuple[str, Modification]:
     key, _, value = (part.strip() for part in text.rpartition("="))
-    require(key and value, f'{text!r} should look like {keyword}="{example}".')
+    require(key and value, f'{text!r} should look like `{keyword}="{example}"`.')
     if re.fullmatch(_NUMBER, value):
         close = [m for m in _usual_near(float(value), value) if _decimals(value) >= _EXACT_DECIMALS]
         return key, close[0] if len(close) == 1 else Modification(float(value))
     if found := named(value):
         return key, found
-    raise InputError(f"Unimod has no {value!r}. Give its name there, UNIMOD:35, or a mass shift.")
+    raise InputError(
+        f"Unimod has no {value!r}. In `{keyword}`, give a Unimod name such as Oxidation, an "
+        "accession such as UNIMOD:35, or a mass shift such as +15.9949."
+    )
 
 
 def _by_name(site: str, text: str, mark: str) -> Modification:
@@ -94,7 +100,10 @@ def _by_name(site: str, text: str, mark: str) -> Modification:
 
 
 def _by_mass(site: str, text: str, mark: str) -> tuple[Modification, bool]:
-    """A number without a sign is a shift, or the mass of the whole site. Says if it was that."""
+    """The modification, and whether the number was the site's total mass and not a shift.
+
+    A number without a sign can be either: M[16] and M[147] are both an oxidation.
+    """
     value, is_exact = float(text), _decimals(text) >= _EXACT_DECIMALS
     shifts = {False: value}
     if text[0] not in "+-" and value > site_masses().get(site, 0) - _LARGEST_LOSS:
@@ -108,7 +117,10 @@ def _by_mass(site: str, text: str, mark: str) -> tuple[Modification, bool]:
     ]
     if len(readings) == 1:
         if not is_exact:
-            logger.warning(f"{mark} on {site} is read as {readings[0][0].name}.")
+            logger.warning(
+                f"The rounded mass {mark} on {site} is exported as {readings[0][0].name}. If the "
+                f"search meant something else, give {_option_for(site, mark)}."
+            )
         return readings[0]
     if not is_exact:
         raise _unknown(site, mark, "has too few digits to tell which modification it is")
@@ -127,8 +139,12 @@ def _usual_near(shift: float, written: str) -> list[Modification]:
 
 
 def _unknown(site: str, mark: str, reason: str) -> InputError:
-    key = mark if len(mark) == 1 or site in (N_TERM, C_TERM) else site + mark
     return InputError(
-        f"The mark {mark} on {site} {reason}. Say what it means with "
-        f'modifications="{key}=NAME", where NAME is from Unimod, such as Phospho, or a mass shift.'
+        f"The mark {mark} on {site} {reason}. Say what it means with {_option_for(site, mark)}, "
+        "where NAME is from Unimod, such as Phospho, or is a mass shift."
     )
+
+
+def _option_for(site: str, mark: str) -> str:
+    key = mark if len(mark) == 1 or site in (N_TERM, C_TERM) else site + mark
+    return f'`modifications="{key}=NAME"`'

@@ -13,12 +13,12 @@ _START, _END = "\x02", "\x03"
 _TERMINI = {_START: N_TERM, _END: C_TERM}
 _TOKEN = rf"[A-Z{_START}{_END}]{MARK}*"
 _REWRITES = (
-    (r"^_|_$|/[0-9]+$", ""),
+    (r"^_|_$|/[0-9]+$", ""),  # MaxQuant's underscores, and ProForma's charge
     (r"([A-Zc\]])[1-9]$", "${1}"),  # MSFragger's charge
-    (r"^n(.+)c$|^n([A-Z].*c\[[^\]]*\])$", "${1}${2}"),
+    (r"^n(.+)c$|^n([A-Z].*c\[[^\]]*\])$", "${1}${2}"),  # n and c for unmodified termini
     (r"p([STY])", "${1}(ph)"),
-    (rf"[c.-]((?:{BRACKETED})+)$", f"{_END}${{1}}"),
-    (rf"^[n.]?({MARK}+)-?([A-Z])", "${1}${2}"),
+    (rf"[c.-]((?:{BRACKETED})+)$", f"{_END}${{1}}"),  # a modified C-terminus
+    (rf"^[n.]?({MARK}+)-?([A-Z])", "${1}${2}"),  # a modified N-terminus
 )
 _BLOCK_ROWS = 50_000
 col = pl.col
@@ -34,6 +34,7 @@ class Token:
 
     @property
     def row(self) -> tuple[str, float | None, list[str]]:
+        """Its ProForma text, its mass if the residue has one, and its mzTab accessions."""
         tags = "".join(f"[{own.proforma}]" for own in self.modifications)
         text = {N_TERM: tags and f"{tags}-", C_TERM: tags and f"-{tags}"}
         mass = site_masses().get(self.site)
@@ -74,6 +75,7 @@ def tokenised(forms: pl.DataFrame) -> pl.DataFrame:
 
 
 def _translated(forms: pl.DataFrame, tokens: dict[str, Token], notation: Notation) -> pl.DataFrame:
+    """Rows of `Peptidoforms.table`. New tokens are added to `tokens`."""
     forms = tokenised(forms)
     for text in sorted(set(forms["token"].explode().unique()) - set(tokens)):
         site = _TERMINI.get(text[0], text[0])

@@ -11,13 +11,13 @@ col = pl.col
 
 def _write(content: Content, stream: IO[bytes]) -> None:
     quoted = "'" + pl.element().str.replace_all(r"['\\]", r"\$0") + "'"
-    is_falling = content.result.summary["settings"].get("lower_is_better")
+    lower_is_better = content.result.summary["settings"].get("lower_is_better")
     content.psms.select(
         peptidoform=pl.concat_str("proforma", "charge", separator="/", ignore_nulls=True),
         spectrum_id=scan_number(),
         run="run",
         is_decoy="is_decoy",
-        score=-col("score") if is_falling else col("score"),
+        score=-col("score") if lower_is_better else col("score"),
         qvalue="qvalue",
         pep="pep",
         precursor_mz="precursor_mz",

@@ -31,7 +31,8 @@ class StoredResult:
         summary = documents.load(folder / output.SUMMARY, "result", output.FORMAT_VERSION)
         require(
             summary.get("job") in ("rescore", "evaluate"),
-            f"{folder} has no peptide matches. Name the output folder of rescore or evaluate.",
+            f"{folder} has no peptide matches. Name the output folder of `batchbrew rescore` or "
+            "`batchbrew evaluate`.",
         )
         result = cls(folder, summary)
         for path in result.files:

@@ -56,6 +56,28 @@ def test_a_target_and_a_decoy(name, score, expected, packed, tmp_path):
     assert psms["run", "peptide", "is_decoy"].rows() == [("a", "ACDK", False), ("a", "AMDK", True)]
 
 
+@pytest.mark.parametrize(
+    ("name", "score"),
+    [("a.t.xml", "hyperscore"), pytest.param("a.idXML", "xcorr", marks=needs_openms)],
+)
+def test_a_folder_gives_its_xml_results(name, score, tmp_path):
+    path = written(tmp_path, name, FILES[name])
+    written(tmp_path, "input.xml", '<bioml><note type="input">a</note></bioml>')
+    result = bb.evaluate(tmp_path, score_col=score)
+    assert [entry["path"] for entry in result.summary["inputs"].values()] == [str(path)]
+    assert "input.xml" in result.summary["notes"][0]
+    assert name not in result.summary["notes"][0]
+
+
+def test_xml_results_are_not_read_beside_the_tables_made_from_them(pins, tmp_path):
+    written(tmp_path, "a.t.xml", TANDEM)
+    (tmp_path / "converted").mkdir()
+    (tmp_path / "converted/a.pin").write_bytes(pins[0].read_bytes())
+    summary = bb.rescore(tmp_path).summary
+    assert list(summary["inputs"]) == ["a"]
+    assert "a.t.xml" in summary["notes"][0]
+
+
 def test_the_masses_and_e_values_of_xtandem(tmp_path):
     row = read(written(tmp_path, "a.xml", TANDEM)).row(0, named=True)
     assert float(row["observed_mass"]) == pytest.approx(901.002 - 1.007276, abs=1e-5)
@@ -94,7 +116,7 @@ print(sum(read(path).height for path in sys.argv[1:]))
 def test_without_the_extra_it_is_named(name, tmp_path, monkeypatch):
     for module in ("psm_utils", "pyopenms"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(bb.InputError, match=r"batchbrew\[formats\]"):
+    with pytest.raises(bb.InputError, match=r"pip install .*\[formats\]"):
         bb.rescore(written(tmp_path, name, FILES[name]))
 
 

@@ -245,6 +245,12 @@ def test_a_targeted_experiment_is_no_file_of_targets(tmp_path):
     assert labels.sum() == MATCHES["is_decoy"].sum()
 
 
+def test_a_targeted_experiment_keeps_its_name(tmp_path):
+    names = "a_targeted.target.psms", "a_targeted.decoy.psms"
+    paths = halves(percolator_results("run_{}_2_{}"), MATCHES["is_decoy"], tmp_path, *names)
+    assert bb.evaluate(paths).runs.collect()["run"].to_list() == ["a_targeted"]
+
+
 def test_openms_scores_are_found_by_name_wherever_they_stand(tmp_path):
     listed = col("psm_metavalues")
     shuffled = pl.when(col("scan") % 2 == 0).then(listed.list.reverse()).otherwise(listed)

@@ -25,6 +25,7 @@ FILES = {
     "mqpar.xml": (b"<MaxQuantParams/>", "parameters"),
     "proteinGroups.txt": (b"Protein IDs\tMajority protein IDs\tReverse\nP1\tP1\t\n", "proteins.*msms.txt"),
     "peptides.txt": (b"Sequence\tProteins\tReverse\tMS/MS IDs\nAK\tP1\t+\t1\n", "peptides.*msms.txt"),
+    "msmsScans.txt": (b"Raw file\tScan number\tIdentified\tReverse\tMS/MS IDs\tSequence\tProteins\tScore\na\t1\t-\t\t-1\t \t \tNaN\na\t2\t+\t\t0\tAK\tP1\t9\n", "all scans.*msms.txt"),
     "protein.tsv": (b"Protein\tProtein Probability\nP1\t1\n", "table of proteins"),
     "report.tsv": (b"Run\tPrecursor.Id\tQ.Value\na\tAK2\t0\n", "DIA report"),
     "page.csv": (b"<!DOCTYPE html>\n<html></html>\n", "web page"),

@@ -1,4 +1,4 @@
-"""An object in a store as a file in which a reader can seek, without fetching a byte twice."""
+"""An object in a store as a seekable file. Recent pages are kept, so seeking back is free."""
 
 import io
 from functools import lru_cache
@@ -15,7 +15,7 @@ _KEPT_PAGES = 256
 
 @lru_cache(maxsize=16)
 def _head(source: Source) -> bytes:
-    """Every reader of a file starts here, to learn its kind, its encoding and its columns."""
+    """Cached, since every reader looks here for the file's kind, encoding and columns."""
     return read_range(source.path, 0, min(HEAD_BYTES, source.size))
 
 
@@ -53,7 +53,7 @@ class Download(io.RawIOBase):
         return len(data)
 
     def _fetch(self, first: int, n_wanted: int) -> None:
-        """In one request, which grows for as long as the reader goes straight on."""
+        """Fetch pages in one request, whose size doubles for as long as reading is sequential."""
         self._ahead = min(2 * self._ahead, _MOST_PAGES_AHEAD) if first == self._next_page else 1
         wanted = range(first, first + min(max(n_wanted, self._ahead), _KEPT_PAGES // 2))
         self._next_page = next((page for page in wanted if page in self._pages), wanted.stop)

@@ -13,7 +13,7 @@ _ENDINGS = re.compile(rf"(?:\.({_TYPES}))?({_COMPRESSION})?$", re.IGNORECASE)
 
 
 def extension(name: str) -> str:
-    """The type, in lower case, or nothing if it is not one that we read."""
+    """The file type in lower case, such as "pin" for a.PIN.gz. Empty for an unknown type."""
     return (_endings(name)[1] or "").lower()
 
 
@@ -26,7 +26,7 @@ def stem(name: str) -> str:
 
 
 def as_text(name: str | Path) -> str:
-    """Bytes of a file name that are not UTF-8 are spelled out, so that a table can hold it."""
+    """A file name that a table can hold: bytes that are not UTF-8 are escaped."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 

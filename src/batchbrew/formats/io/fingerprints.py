@@ -1,4 +1,4 @@
-"""What a result records of its input files, so as to know them again under any name."""
+"""Checksums by which a result recognises its input files again, under any name."""
 
 import os
 import struct
@@ -29,11 +29,11 @@ class Fingerprint(TypedDict):
     stamp: str
     """While a file has this stamp, there is no need to read it."""
     checksums: list[str]
-    """Of its bytes, and of its unpacked content where the file states that."""
+    """One of the file's bytes and, for gzip, the one of its content from the trailer."""
 
 
 def fingerprint(source: Source) -> Fingerprint:
-    """It costs one pass over the bytes: nothing is unpacked, and nothing downloaded again."""
+    """One pass over a local file's bytes. A remote file gets no checksum, to save a download."""
     checksums = []
     if is_local(source.path):
         with open_bytes(source, unpack=False) as stream:
@@ -45,7 +45,7 @@ def fingerprint(source: Source) -> Fingerprint:
 
 
 def packed_twins(sources: Sequence[Source]) -> list[Source]:
-    """The files that only repeat the one beside them in compressed form, as `gzip -k` leaves."""
+    """The sources that are compressed copies of the file beside them, as `gzip -k` leaves."""
     firsts: dict[Path, Source] = {}
     twins = []
     for source in sorted(sources, key=lambda source: source.compressed):

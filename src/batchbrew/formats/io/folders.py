@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,39 +26,51 @@ _PEAK_LISTS = re.compile(r"\.(?:mzml|mzxml|mgf|ms[12])(?:\.\w{2,3})?$", re.IGNOR
 
 @dataclass
 class Walk:
+    """Finds the input files below folders, and remembers those that it passed over."""
+
     kinds: Collection[str]
     takes_text: Callable[[Path], bool] | None = None
-    """Whether a `.txt` file is input. Its name cannot tell."""
+    """Whether a `.txt` or XML file is input, which only its content can tell."""
     passed_over: list[Path] = field(default_factory=list)
     """The files that were not taken, but may hold data."""
     _ancestors: list[Path] = field(default_factory=list)
 
     def files(self, folder: Path, written: Collection[Path] = ()) -> Iterator[Path]:
-        """`written` are the files of a result in a folder above."""
+        """`written` are the files of batchbrew results in the folders above."""
         if (place := resolved(folder)) in self._ancestors:  # a link that leads back up
             return
         summary = result_summary(folder)
-        written = {*written, *(folder / name for name in _written(folder, summary))}
+        written = {*written, *(folder / name for name in _result_files(folder, summary))}
         entries = [
             entry
             for entry in sorted(folder.iterdir(), key=str)
             if not entry.name.startswith((".", "~$")) and entry not in written
         ]
-        is_folder = [entry.is_dir() for entry in entries]
-        found = self._chosen([e for e, skip in zip(entries, is_folder, strict=True) if not skip])
+        subfolders = dict.fromkeys(entry for entry in entries if entry.is_dir())
+        found = self._chosen([entry for entry in entries if entry not in subfolders])
         self._ancestors.append(place)
-        for entry in (e for e, keep in zip(entries, is_folder, strict=True) if keep):
-            found += self.files(entry, written)
+        for subfolder in subfolders:
+            found += self.files(subfolder, written)
         self._ancestors.pop()
-        # Any other table that is kept with a result is likely to have been made from it.
+        # In a subfolder that holds a result, tables other than its inputs were likely made from it.
         inputs = {Path(entry["path"]).name for entry in (summary.get("inputs") or {}).values()}
-        has_export = not all(map(_is_raw_run, found))  # which holds the runs' spectra again
+        # An export, such as mzmine's MGF, repeats the spectra of the mzML files beside it.
+        has_export = not all(map(_is_raw_run, found))
         for file in found:
             is_derived = summary and self._ancestors and file.name not in inputs
             if is_derived or (has_export and _is_raw_run(file)):
                 self.passed_over.append(file)
             else:
                 yield file
+
+    def xml_results(self, files: Iterable[Path]) -> list[Path]:
+        """The idXML and X!Tandem results among `files`, to read if there is no other input.
+
+        Pipelines keep them with the PIN or pepXML made from them, often under another name, and
+        reading both would count each match twice.
+        """
+        xml = (file for file in files if extension(file.name) in ("idxml", "xml"))
+        return list(filter(self.takes_text, xml)) if self.takes_text else []
 
     def _chosen(self, files: list[Path]) -> list[Path]:
         tables = [file for file in files if extension(file.name) in self.kinds]
@@ -89,13 +101,13 @@ def _is_raw_run(file: Path) -> bool:
 
 
 def result_summary(folder: Path) -> dict[str, Any]:
-    """The summary of the result in a folder. Empty if it has none, or another program's."""
+    """The summary of the batchbrew result in a folder, or nothing if there is none."""
     summary = _json_object(folder / SUMMARY)
     is_ours = summary.get("format") == "batchbrew result" and isinstance(summary.get("files"), list)
     return summary if is_ours else {}
 
 
-def _written(folder: Path, summary: dict[str, Any]) -> list[str]:
+def _result_files(folder: Path, summary: dict[str, Any]) -> list[str]:
     if summary:
         return [SUMMARY, *summary["files"]]
     journal = _json_object(folder / PRIVATE / JOURNAL)  # of a result that is being replaced

@@ -11,6 +11,7 @@ from typing import IO, Any, cast
 import polars as pl
 
 from batchbrew.errors import InputError, require
+from batchbrew.formats.extras import needs_extra
 from batchbrew.formats.io.file_names import as_text
 
 PathLike = str | os.PathLike[str]
@@ -32,10 +33,14 @@ def as_path(location: PathLike) -> Path:
         path = kind(text, use_listings_cache=False)
         path.fs  # noqa: B018 (loads the store's driver)
     except (ImportError, ValueError) as error:
-        raise InputError(
-            f'{text}: {error}. For S3, install the extra: pip install ".[s3]" in the checkout.'
-        ) from None
+        raise InputError(f"{text} cannot be opened: {error}. S3 {needs_extra('s3')}") from None
     return cast(Path, path)
+
+
+def one_or_many(locations: PathLike | Iterable[PathLike]) -> Iterable[PathLike]:
+    if isinstance(locations, str) or not isinstance(locations, Iterable):
+        return [locations]
+    return locations
 
 
 def is_local(path: Path) -> bool:
@@ -77,25 +82,35 @@ def move(source: Path, target: Path) -> None:
     source.unlink()
 
 
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    """A hidden file to write to, which replaces `path` only if the block succeeds."""
+    make_folder(path.parent)
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        yield draft
+        if is_local(path):
+            draft.replace(path)
+        else:
+            move(draft, path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
 def write_whole(path: Path, data: bytes, mode: int | None = None) -> None:
     """Write so that a reader sees all of the data or none. Object stores do so by themselves."""
-    make_folder(path.parent)
-    if is_local(path):
-        draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-        try:
-            draft.write_bytes(data)
-            if mode is not None:
-                draft.chmod(mode)
-            draft.replace(path)
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            raise
-    else:
+    if not is_local(path):
         path.write_bytes(data)
+        return
+    with draft_of(path) as draft:
+        draft.write_bytes(data)
+        if mode is not None:
+            draft.chmod(mode)
 
 
 def write_through(path: Path, data: bytes) -> None:
-    """Like `write_whole`, but a link, a pipe or a device stays what it is and gets the data."""
+    """Like `write_whole`, but writes into a link, a pipe or a device instead of replacing it."""
     if is_local(path) and os.path.lexists(path):
         status = path.lstat()
         if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
@@ -113,7 +128,7 @@ def require_writable(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
         if is_local(path) and path.exists():
             require(not path.is_dir(), f"{path} is a folder. Name a file to write to.")
             require(os.access(path, os.W_OK), f"{path} is read-only. Choose another file.")
-            if not path.is_file():  # a pipe or a device can take several
+            if not path.is_file():  # several outputs may share a pipe or a device
                 continue
         identity = _identity(path)
         require(
@@ -138,7 +153,7 @@ def read_range(path: Path, start: int, end: int) -> bytes:
 
 
 def for_polars(path: Path) -> dict[str, Any]:
-    """Arguments for a Polars scan, which reads only the parts that a query needs."""
+    """Arguments for a Polars scan. A file in a store that Polars does not know is read whole."""
     if is_local(path) and as_text(path) != str(path):  # Polars takes only UTF-8 names
         return {"source": path.open("rb")}
     if _scheme(path) in ("s3", "s3a"):
@@ -151,7 +166,7 @@ def for_polars(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
-    """A file to write frames to. Polars has its own error type for a full disk."""
+    """A file to write frames to. A full disk raises OSError, and not Polars' own error."""
     try:
         with path.open("wb") as stream:
             yield stream

@@ -41,11 +41,11 @@ class Client(S3FileSystem):
             raise _failure(error) from error
 
     async def _expand_path(self, path: str, recursive: bool = False, **_: Any) -> list[str]:
-        """What `rm` removes. fsspec would take brackets for a pattern, and remove other keys."""
+        """The keys that `rm` removes. fsspec would read brackets as a pattern for other keys."""
         return await self._find(path) if recursive else [path]
 
     def polars_options(self, bucket: str) -> dict[str, Any]:
-        """Given all of these, Polars looks nothing up for itself."""
+        """Region, endpoint and credentials, so that Polars does not search for its own."""
         if bucket not in self._regions:
             region = None
             with suppress(OSError):  # reading objects needs no right to the bucket itself
@@ -86,7 +86,7 @@ def _credentials() -> tuple[dict[str, str], int | None]:
 
 
 def _wants_instance_role() -> bool:
-    """Unasked, botocore would try the metadata address on any machine that has no keys."""
+    """Only on request, as botocore would ask the metadata address on any machine without keys."""
     is_enabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
     return is_enabled or "AWS_EC2_METADATA_SERVICE_ENDPOINT" in os.environ
 

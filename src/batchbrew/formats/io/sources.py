@@ -13,7 +13,7 @@ from pathlib import Path
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.io import file_names
 from batchbrew.formats.io.folders import Walk
-from batchbrew.formats.io.paths import PathLike, as_path, is_local
+from batchbrew.formats.io.paths import PathLike, as_path, is_local, one_or_many
 
 logger = logging.getLogger("batchbrew")
 TABLES = ("pin", "parquet", "tsv", "csv", "tab", "xlsx", "pepxml", "pep.xml", "mzid", "psms")
@@ -24,12 +24,12 @@ SPECTRA = ("mgf", "msp", "mzml", "parquet", "tsv", "csv")
 class Source:
     path: Path
     name: str
-    """The run name of rows that carry none: never an absolute path, since it is hashed."""
+    """The run of rows that name none. It is hashed, so an absolute path would tie folds to it."""
     size: int
     stamp: str
     """Changes whenever the file does."""
     sheet: str | None = None
-    """Of a workbook. By default the first."""
+    """The sheet to read if this is a workbook. By default the first."""
 
     @classmethod
     def at(cls, path: Path) -> "Source":
@@ -64,25 +64,23 @@ def find_sources(
     takes_text: Callable[[Path], bool] | None = None,
     note: Callable[[str], None] = logger.warning,
 ) -> list[Source]:
-    """A folder gives its files of these `kinds`, and the `.txt` files that `takes_text` accepts.
+    """A folder gives its files of these `kinds`, and the text and XML that `takes_text` accepts.
 
     `note` is told of the files in a folder that were not taken, but may hold data.
     """
-    if not isinstance(locations, Iterable) or isinstance(locations, str):
-        locations = [locations]
     walk = Walk(kinds, takes_text)
-    paths = {file for place in locations for file in _expand(place, walk)}
+    paths = {file for place in one_or_many(locations) for file in _expand(place, walk)}
     found: dict[object, Source] = {}
     for path in sorted(paths, key=str):
         found.setdefault(*_identified(path))
-    require(found, "No input was given.")
-    if left := sorted({_plain(file) for file in walk.passed_over} - paths, key=str):
-        note(f"Not read: {_shortly(left)}. To read such a file, name it as an input.")
+    require(found, "No input was given. Name a file, a folder or a glob.")
+    if left := sorted({_in_real_folder(file) for file in walk.passed_over} - paths, key=str):
+        note(f"Not read: {_short_listing(left)}. To read such a file, name it as an input.")
     return with_names(list(found.values()))
 
 
 def with_names(sources: Sequence[Source], taken: Collection[str] = ()) -> list[Source]:
-    """In the order of their names, of which none is `taken`."""
+    """The sources with distinct names that are not `taken`, sorted by name."""
     names = distinct_names([source.path for source in sources], taken)
     renamed = (replace(s, name=name) for s, name in zip(sources, names, strict=True))
     return sorted(renamed, key=lambda source: source.name)
@@ -102,13 +100,16 @@ def require_unchanged(sources: Iterable[Source]) -> None:
 
 
 def _identified(path: Path) -> tuple[object, Source]:
-    """What a file has in common with the links to it, and the file as a source without a name."""
+    """An identity that all links to the file share, and the file as an unnamed source."""
     try:
         status = path.stat()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error}. Check the path or link.") from None
     if is_local(path):
-        require(stat.S_ISREG(status.st_mode), f"{path} is not a regular file. Save it first.")
+        require(
+            stat.S_ISREG(status.st_mode),
+            f"{path} is not a regular file. Name a file, and save piped data to one first.",
+        )
         identity: object = (status.st_dev, status.st_ino or path.resolve())
         # Unlike the modification time, the change time cannot be set back.
         stamp = f"{status.st_mtime_ns} {status.st_ctime_ns}"
@@ -133,17 +134,19 @@ def _expand(location: PathLike, walk: Walk) -> list[Path]:
     files = [
         file for match in matches for file in (walk.files(match) if match.is_dir() else [match])
     ]
+    others = walk.passed_over[n_before:]
+    files = files or walk.xml_results(others)
     if not files:
-        others = walk.passed_over[n_before:]
-        remedy = f"To read {_shortly(others)}, name the files" if others else "Check the path"
+        remedy = f"To read {_short_listing(others)}, name the files" if others else "Check the path"
         raise InputError(
-            f"{location} holds no file of type {listing(walk.kinds)}, except in results. {remedy}."
+            f"{location} holds no input of type {listing(walk.kinds)}; batchbrew's own results do "
+            f"not count. {remedy}."
         )
-    return list(map(_plain, files))
+    return list(map(_in_real_folder, files))
 
 
 def _matches(path: Path) -> list[Path]:
-    """A literal name wins, so that brackets in it mean nothing. So does a literal folder."""
+    """The part of the path that exists is taken literally, so brackets in it are no pattern."""
     if path.exists():
         return [path]
     folder = next((parent for parent in path.parents if parent.exists()), None)
@@ -163,11 +166,12 @@ def _matches(path: Path) -> list[Path]:
     return [folder / name for name in filter(re.compile(glob_translate(rest)).match, names) if name]
 
 
-def _plain(file: Path) -> Path:
+def _in_real_folder(file: Path) -> Path:
+    """A link to a file is not followed, since its own name names the run."""
     return file.parent.resolve() / file.name if is_local(file) else file
 
 
-def _shortly(files: Sequence[Path]) -> str:
+def _short_listing(files: Sequence[Path]) -> str:
     names = listing("/".join(file.parts[-2:]) for file in files)
     return names if len(files) == 1 else f"{len(files):,} files, {names}"
 

@@ -40,7 +40,7 @@ def open_bytes(source: Source, unpack: bool = True) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_text(source: Source) -> Iterator[IO[bytes]]:
-    """UTF-8 with line feeds. A workbook, or text that starts as anything else, is converted."""
+    """The source as UTF-8 with line feeds, converted from a workbook or another encoding."""
     with open_bytes(source) as stream:
         head = stream.read(HEAD_BYTES)
         stream.seek(0)
@@ -63,8 +63,8 @@ def open_text(source: Source) -> Iterator[IO[bytes]]:
 
 
 def _convert(text: IO[str], converted: IO[bytes], source: Source) -> None:
-    while piece := text.read(HEAD_BYTES) + text.readline(MAX_LINE_BYTES + 1):
-        converted.write(within_line_limit(piece.encode(), source))
+    while lines := text.read(HEAD_BYTES) + text.readline(MAX_LINE_BYTES + 1):
+        converted.write(within_line_limit(lines.encode(), source))
 
 
 def _encoding(head: bytes) -> str:

@@ -9,11 +9,12 @@ from batchbrew.formats.io.streams import open_bytes
 from batchbrew.formats.tables.batch import plain_name
 
 _ROWS_TO_SEARCH = 50
-_NAMES_OF_A_RIVAL = 3
+_NAMES_OF_A_TABLE = 3
+"""A sheet with this many known column names is a table too, even if another has more."""
 
 
 def with_sheet(source: Source, known: Collection[str]) -> Source:
-    """A workbook, set to the sheet whose header has the most `known` names. Others as they are."""
+    """The source, set to the sheet whose header has the most `known` names if it is a workbook."""
     if source.extension != "xlsx":
         return source
     import fastexcel
@@ -35,10 +36,10 @@ def with_sheet(source: Source, known: Collection[str]) -> Source:
         f"{source.path} has no header with the columns that this job needs, in any of its sheets "
         f"{listing(counts)}. Add a header, or name the columns in the options.",
     )
-    tables = [name for name, count in counts.items() if count >= min(most, _NAMES_OF_A_RIVAL)]
+    tables = [name for name, count in counts.items() if count >= min(most, _NAMES_OF_A_TABLE)]
     require(
         len(tables) == 1,
-        f"{source.path} has such a table on each of the sheets {listing(tables)}. "
+        f"{source.path} has a table of input on each of the sheets {listing(tables)}. "
         "Save each one that you want as a file of its own.",
     )
     return replace(source, sheet=tables[0])

@@ -19,9 +19,10 @@ col = pl.col
 
 def recognise(columns: Collection[str]) -> Export | None:
     def first(*names: str) -> pl.Expr:
-        return col(next(name for name in (*names, SOURCE) if name in columns or name == SOURCE))
+        """The first of these columns that the table has, or else the file's name."""
+        return col(next((name for name in names if name in columns), SOURCE))
 
-    if {"InChIkey2D", "CSI:FingerIDScore"} <= set(columns):
+    if {"InChIkey2D", "CSI:FingerIDScore"} <= set(columns):  # SIRIUS
         text = {"spectrum_id": first("alignedFeatureId", "id"), "candidate_id": col("InChIkey2D")}
         numbers = {"score": col("CSI:FingerIDScore"), "precursor_mz": col("ionMass")}
         text["formula"] = col("molecularFormula")
@@ -31,7 +32,7 @@ def recognise(columns: Collection[str]) -> Export | None:
             "smiles": ["smiles"],
             "adduct": ["adduct"],
         }
-    elif {"InChIKey1", "FragmenterScore", "Score"} <= set(columns):
+    elif {"InChIKey1", "FragmenterScore", "Score"} <= set(columns):  # MetFrag
         spectrum = first("name", "sample_name")
         if "name" in columns and not {"sample_name", "MetFragCLIString"} & set(columns):
             spectrum = pl.when(_names_spectra()).then("name").otherwise(SOURCE)
@@ -44,7 +45,7 @@ def recognise(columns: Collection[str]) -> Export | None:
             "smiles": ["SMILES"],
             "adduct": ["precursor_type"],
         }
-    elif {"#Scan#", "MQScore", "SpectrumID"} <= set(columns):
+    elif {"#Scan#", "MQScore", "SpectrumID"} <= set(columns):  # GNPS
         block = first("InChIKey-Planar", "InChIKey", "SpectrumID").str.extract(_BLOCK)
         text = {
             "run": col("SpectrumFile"),
@@ -68,7 +69,7 @@ def recognise(columns: Collection[str]) -> Export | None:
 
 
 def _names_spectra() -> pl.Expr:
-    """MetFrag copies a database's `name`. A spectrum's name is shared by several structures."""
+    """Whether `name` names spectra, and so has several structures, or comes from the database."""
     names = col("name").filter(pl.struct("name", "InChIKey1").is_first_distinct())
     is_filled = (col("name").fill_null("") != "").all()
     return (is_filled & (names.unique_counts().median() >= 2)).over(SOURCE)
@@ -88,7 +89,7 @@ class _TruthColumns:
     known = ("spectrumid", "inchikey", "smiles", "run")
 
     def resolve(self, header: Header) -> RoleLayout:
-        remedy = "A truth file has spectrum_id, and inchikey or smiles."
+        remedy = "The file given as `truth` needs 'spectrum_id', and 'inchikey' or 'smiles'."
         header.need(remedy, "inchikey", "smiles")
         roles = {
             role: column for role in ("run", "inchikey", "smiles") if (column := header.find(role))
@@ -98,7 +99,7 @@ class _TruthColumns:
 
 
 def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
-    """`spectrum_id`, `run` if given, and the InChIKey block `molecule`."""
+    """A row per `spectrum_id`, and `run` if given. `molecule` lists its InChIKey blocks."""
 
     def rows(batch: Batch, roles: dict[str, str]) -> pl.DataFrame:
         structure = roles.get("inchikey") or roles["smiles"]
@@ -118,7 +119,7 @@ def read_truth(sources: Sequence[Source]) -> pl.DataFrame:
     tables = [
         rows(batch, layout.roles) for layout, batch in read(map(Span, sources), _TruthColumns())
     ]
-    require(tables, "The truth file has no rows.")
+    require(tables, "The file given as `truth` has no rows. List the known spectra in it.")
     return (
         pl.concat(tables, how="diagonal")
         .group_by(pl.exclude("molecule"))
@@ -131,7 +132,8 @@ def with_truth(candidates: pl.DataFrame, truth: pl.DataFrame) -> pl.DataFrame:
     keys = [name for name in ("run", "spectrum_id") if name in truth]
     require(
         "run" in candidates or "run" not in keys,
-        "The truth file has runs, and the candidates have none.",
+        "The file given as `truth` has a column 'run', and the candidates have none. Name theirs "
+        "with `run_col`, or remove that column.",
     )
     known = candidates.select(col(keys).cast(pl.String)).join(
         truth, on=keys, how="left", maintain_order="left"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from batchbrew.errors import require
 from batchbrew.formats.io.folders import result_summary
-from batchbrew.formats.io.paths import PathLike, resolved
+from batchbrew.formats.io.paths import PathLike, one_or_many, resolved
 from batchbrew.formats.io.sources import Source, distinct_names, find_sources, matching
 
 _TABLE = re.compile(r"candidates(\.tsv|/.*)")
@@ -20,12 +20,13 @@ _TO_ANNOTATE = (
 def find_candidates(
     locations: PathLike | Iterable[PathLike],
 ) -> tuple[list[Source], dict[str, str]]:
-    """Also a run for each source by name, where several results may use the same spectrum ids."""
-    if not isinstance(locations, Iterable) or isinstance(locations, str):
-        locations = [locations]
+    """The sources, and a run for each source's name if they come from several results.
+
+    Two results may use the same spectrum ids, so each result's folder becomes a run.
+    """
     places: list[PathLike] = []
     results: dict[Path, Path] = {}
-    for location in locations:
+    for location in one_or_many(locations):
         matches = matching(location)
         tables = {match: _retrieved(match) for match in matches}
         if not any(tables.values()):

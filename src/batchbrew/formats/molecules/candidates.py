@@ -1,7 +1,7 @@
 """Tables of candidates per spectrum to the canonical schema.
 
 Canonical columns: `spectrum_id`, `candidate_id`, their hashes `spectrum_key` and `candidate_key`,
-one column per piece of evidence and, where the table has them, `run`, `is_correct`, `molecule`,
+one column per score and, where the table has them, `run`, `is_correct`, `molecule`,
 `smiles`, `formula`, the variables to condition on and the details to show.
 """
 
@@ -49,6 +49,7 @@ class CandidateLayout:
     export: tuple[str, ...] | None
     """The columns by which another tool's table was recognised."""
     origin: Mapping[str, str]
+    """The columns that say how the scores were made. See `origins`."""
     evidence_columns: tuple[str, ...]
     """Every `evidence_*`, used or not."""
     details: Mapping[str, str]
@@ -67,14 +68,15 @@ class CandidateColumns:
     """Columns to condition on, and whether each is numeric, where that is known."""
     required: tuple[str, ...]
     remedy: str
+    """What to advise if a score or a variable is missing."""
     named: Mapping[str, str] = field(default_factory=dict)
     keeps_integers: bool = False
     truth: pl.DataFrame | None = None
     wants_details: bool = False
     is_verbatim: bool = False
-    """For rows that another stage made: their identifiers need no checks, and must not change."""
+    """For rows from an earlier stage, whose identifiers need no checks and must not change."""
     runs: Mapping[str, str] = field(default_factory=dict)
-    """By the name of a source, the run of its rows if it has no such column."""
+    """For each source's name, the run of its rows if it has no run column."""
 
     @property
     def known(self) -> frozenset[str]:
@@ -89,8 +91,8 @@ class CandidateColumns:
         for role in ("spectrum_id", "candidate_id", *self.required, *self.named):
             if role == "is_correct" and self.truth is not None:
                 continue
-            remedy = f"Name the right one with {role}_col." if role != "smiles" else self.remedy
-            remedy += " Or give a truth file." * (role == "is_correct")
+            remedy = f"Name the right one with `{role}_col`." if role != "smiles" else self.remedy
+            remedy += " Or give the known structures as `truth`." * (role == "is_correct")
             roles[role] = header.need(remedy, self.named.get(role, role))
         optional: tuple[str, ...] = (
             _OPTIONAL if self.truth is None else ("run", "smiles", "formula")
@@ -183,9 +185,11 @@ def canonical_candidates(
     for name, column in layout.evidence.items():
         values = columns[evidence_column(name)] = frame[column]
         is_missing = ~values.is_finite().fill_null(False)
-        batch.refuse(is_missing, column, "is no score. Fill it in or remove the candidate.")
+        batch.refuse(
+            is_missing, column, "is not a finite score. Fill it in or remove the candidate."
+        )
         if list(layout.evidence) == [PROBABILITY]:
-            problem = "is not between 0 and 1. If these are scores, name the column `score`."
+            problem = "is not between 0 and 1. If these are scores, rename the column to 'score'."
             batch.refuse((values < 0) | (values > 1 + 1e-6), column, problem)
     columns |= {variable_column(name): frame[column] for name, column in layout.variables.items()}
     for name, column in layout.details.items():

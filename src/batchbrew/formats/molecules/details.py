@@ -1,4 +1,4 @@
-"""What a table says of a candidate for the reader's sake. It decides nothing, and never fails."""
+"""A candidate's name and the like. These are only shown, so a bad cell is no error."""
 
 from contextlib import suppress
 
@@ -17,7 +17,7 @@ def detail_column(name: str) -> str:
 
 
 def find_details(header: Header) -> dict[str, str]:
-    """The table's column for each. Of several spellings, the exact one or else the first."""
+    """The table's column for each detail: the exact spelling, or else the first similar one."""
     if header.kind == "export":
         return {n: detail_column(n) for n in DETAILS if detail_column(n) in header.columns}
     spelled = {plain_name(column): column for column in reversed(header.columns)}
@@ -30,7 +30,7 @@ def detail_type(name: str) -> pl.DataType:
 
 
 def detail_values(batch: Batch, name: str, column: str) -> pl.Series:
-    """Empty where a cell cannot be shown as what it should be."""
+    """The column in the detail's type, with null where a cell cannot be converted."""
     values, dtype = batch.frame[column], detail_type(name)
     if name != MASS_ERROR:
         text = _as_text(values)

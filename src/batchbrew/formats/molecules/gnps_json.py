@@ -23,7 +23,7 @@ _READ_CHARACTERS = 1 << 20
 
 
 def read_records(portion: Portion, wanted: Collection[str], size: int) -> Iterator[pl.DataFrame]:
-    """A row per object, as for a peak list."""
+    """A row per object, with the columns of `peak_lists.read_records`."""
     rows = _rows(portion.source, {*wanted, _PEAKS} - {"mzs", "intensities"})
     for bundle in bundles(rows, lambda row: _BYTES_PER_RECORD + len(row.get(_PEAKS, "")), size):
         names = sorted({_PEAKS}.union(*bundle))
@@ -58,7 +58,7 @@ def _rows(source: Source, wanted: Collection[str]) -> Iterator[dict[str, str]]:
 
 
 def _values(source: Source) -> Iterator[Any]:
-    """One at a time, as the whole of GNPS takes gigabytes."""
+    """The list's items one at a time, since a whole GNPS library takes gigabytes."""
     decoder, text, place = json.JSONDecoder(strict=False), "", 0
     with open_text(source) as stream:
         reader, depth = io.TextIOWrapper(stream, "utf-8-sig"), 0

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError, require
+from batchbrew.formats.extras import needs_extra
 from batchbrew.formats.io.sources import Source
 from batchbrew.formats.io.streams import open_bytes
 from batchbrew.formats.molecules.peak_lists import FAULT, PLACE, TWO_PRECURSORS, Portion
@@ -25,7 +26,7 @@ Scan = dict[str, Any]
 
 
 def read_records(portion: Portion, wanted: Collection[str], size: int) -> Iterator[pl.DataFrame]:
-    """A row per scan, as for a peak list. MS1 scans are no records."""
+    """A row per scan, with the columns of `peak_lists.read_records`. MS1 scans are skipped."""
     for rows in bundles(_rows(portion.source), _weight, size):
         fields = pl.DataFrame(
             {name: [row[name] for row in rows] for name in _FIELDS},
@@ -49,11 +50,9 @@ def _rows(source: Source) -> Iterator[Scan]:
     try:
         from pyteomics.mzml import MzML
     except ImportError:
-        raise InputError(
-            f"{source.path} needs Pyteomics: pip install 'batchbrew[molecules]'."
-        ) from None
+        raise InputError(f"Reading {source.path} {needs_extra('molecules')}") from None
     with open_bytes(source) as stream:
-        # Without `read_schema` nothing is fetched.
+        # `read_schema` would download the schema.
         run = MzML(stream, read_schema=False, use_index=False, decode_binary=False, huge_tree=True)
         instrument = _model(next(run.iterfind("instrumentConfiguration"), {}))
         stream.seek(0)
@@ -63,7 +62,7 @@ def _rows(source: Source) -> Iterator[Scan]:
 
 
 def _model(configuration: Scan) -> str | None:
-    """A known model is a term without a value."""
+    """The instrument model. A standard one is a term without a value; others are a term's value."""
     terms = (str(t) for t, value in configuration.items() if value == "" and "instrument" not in t)
     named = (str(v) for t, v in configuration.items() if v and t.endswith("instrument model"))
     return next(terms, None) or next(named, None)
@@ -102,7 +101,7 @@ def _row(scan: Scan, source: Source) -> Scan:
 
 
 def _time(scan: Scan) -> str | None:
-    """With its unit. Without one, the number could mean either."""
+    """The time with its unit, or None if the file gives no unit."""
     time = (scan.get("scanList", {}).get("scan") or [{}])[0].get("scan start time")
     unit = getattr(time, "unit_info", None)
     return f"{time} s" if unit in _SECONDS else f"{time} min" if unit in _MINUTES else None

@@ -28,20 +28,20 @@ def settings_of(text: str) -> Mapping[str, str]:
 
 @dataclass(frozen=True)
 class Marks:
-    """What some rows say of their origin."""
+    """What a batch of candidates says about how it was scored."""
 
     stamps: frozenset[str]
     training: pl.DataFrame | None
-    """By spectrum, where the model knows its training molecules. See `by_spectrum`."""
+    """For each spectrum, whether the model was trained on its candidates. None if not stated."""
 
 
 def by_spectrum(rows: pl.DataFrame) -> pl.DataFrame:
-    """Of rows, or of earlier results: a list may lie in several parts of the input."""
+    """Any flag of a spectrum's rows. Apply it again to merge batches that share a spectrum."""
     return rows.group_by("spectrum_key").max()
 
 
 def take_marks(rows: pl.DataFrame) -> tuple[pl.DataFrame, Marks | None]:
-    """Canonical rows without these columns, and what the columns say."""
+    """The rows without `scored_by` and `in_training`, and what those columns said."""
     if SCORED_BY not in rows:
         return rows, None
     ours, training = rows.filter(pl.col(SCORED_BY).str.starts_with(_PREFIX)), None

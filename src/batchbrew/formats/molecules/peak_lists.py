@@ -21,9 +21,10 @@ TWO_PRECURSORS = "it states two precursors"
 _NUMBER = r"[\d.]+(?:[eE][+-]?\d+)?"
 _PAIR = rf"{_NUMBER} {_NUMBER}"
 _PEAK_LINE = r"^\(?[^\S\n]*[\d.][\d.,eE+-]*(?:[^\S\n]|[:,])+[\d.]"
-# Each of these ends where a record is sure to start.
+# A match of either ends where a record certainly starts, so a file can be cut there.
 _MGF_CUT = re.compile(rb"(?im)^(?=[ \t]*BEGIN IONS[ \t\r]*\n)")
 _MSP_CUT = re.compile(rf"(?im){_PEAK_LINE}.*\n\s*(?=[a-z].*[:=])(?!.*peaks)".encode())
+# Text other than BEGIN IONS at the start of an MGF, or after a record.
 _OUTSIDE_RECORDS = r"(?i)(?:^|END IONS)\s*(?:[^\sb]|b[^e]|be[^g])"
 _FILE_WIDE = ("charge", "ionmode", "polarity", "ion", "adduct")
 _IN_COMMENTS = {
@@ -40,7 +41,7 @@ is_count = key.is_in(["numpeaks", "numberofpeaks"]).fill_null(False)
 
 @dataclass(frozen=True)
 class Portion:
-    """Whole records of a file, with what the text before them means for them."""
+    """A byte range of whole records, with the state that reading the text before it left."""
 
     source: Source
     start: int = 0
@@ -78,7 +79,7 @@ def blocks(portion: Portion, size: int) -> Iterator[tuple[Portion, str]]:
 
 
 def _after(portion: Portion, text: str) -> Portion:
-    """With what `text` means for the records that follow it."""
+    """The portion with its `file_wide` and `first_key` brought up to date by `text`."""
     if portion.source.extension != "mgf":
         if portion.first_key is not None:
             return portion
@@ -91,7 +92,7 @@ def _after(portion: Portion, text: str) -> Portion:
 
 
 def _lines(text: str, first_line: int = 0) -> pl.DataFrame:
-    """Those that are neither blank nor a remark."""
+    """The numbered lines of `text`, without blank lines and comments."""
     lines = pl.Series("line", [text]).str.split("\n").explode().to_frame()
     return (
         lines.lazy()
@@ -115,7 +116,7 @@ def _records(block: Portion, text: str, wanted: Collection[str]) -> pl.DataFrame
     records, fields, peak_lines = _mgf(lines) if is_mgf else _msp(lines, block.first_key)
     if is_mgf:
         fields = pl.concat([fields, *_inherited(records, fields, block.file_wide)])
-    records = _with(records, _peaks(peak_lines.join(records["record", "n_peaks"], on="record")))
+    records = _joined(records, _peaks(peak_lines.join(records["record", "n_peaks"], on="record")))
     missing = pl.col("n_peaks") - pl.col("mzs").list.len().fill_null(0)
     is_open = pl.col("is_open") if is_mgf else missing > 0
     if block.end is None and (last := records.tail(1).filter(is_open)).height:
@@ -136,10 +137,10 @@ def _records(block: Portion, text: str, wanted: Collection[str]) -> pl.DataFrame
     place = pl.format("line {}", pl.col(ROW) + 1)
     records = records.select("record", "mzs", "intensities", fault.alias(FAULT), place.alias(PLACE))
     fields = fields.pivot("key", index="record", values="value", aggregate_function="first")
-    return _with(records, fields).drop("record")
+    return _joined(records, fields).drop("record")
 
 
-def _with(records: pl.DataFrame, part: pl.DataFrame) -> pl.DataFrame:
+def _joined(records: pl.DataFrame, part: pl.DataFrame) -> pl.DataFrame:
     return records.join(part, on="record", how="left", maintain_order="left")
 
 
@@ -192,7 +193,7 @@ def _outside(records: pl.DataFrame, fields: pl.DataFrame) -> pl.DataFrame:
 def _inherited(
     records: pl.DataFrame, fields: pl.DataFrame, earlier: dict[str, str]
 ) -> list[pl.DataFrame]:
-    """A field outside the records holds for those that follow, unless they have their own."""
+    """A field outside any record applies to the later records that do not state their own."""
     before = pl.DataFrame([(0, *item) for item in earlier.items()], fields.schema, orient="row")
     return [
         records.select("record").join_asof(stated, on="record").drop_nulls()
@@ -230,7 +231,7 @@ def _msp(
         pl.when((~is_field & ~pl.col("is_in_comment")).any()).then(pl.lit(_STRAY)).alias(FAULT),
         n_peaks=value.filter(is_count).first().cast(pl.Int64, strict=False),
     )
-    records = _with(lines.filter(record.is_first_distinct())[ROW, "record"], stated)
+    records = _joined(lines.filter(record.is_first_distinct())[ROW, "record"], stated)
     fields = others.select("record", "key", "value").filter(value != "")
     comments = fields.filter(key.is_in(["comment", "comments"]))
     in_comments = [
@@ -262,7 +263,7 @@ def _peaks(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _as_plain_pairs(lines: pl.DataFrame) -> pl.DataFrame:
-    """A line may hold several peaks, remarks, brackets, and commas of either meaning."""
+    """One "m/z intensity" a row, from lines with several peaks, remarks, brackets or commas."""
     lines = lines.with_columns(line.str.replace_all(r'"[^"]*"', ""))
     has_decimal_commas = line.str.contains(r"^\(?\s*\d+(,\d+)?[\s:]+\d+(,\d+)?([\seE;)]|$)")
     # In "83.06 1,234" the comma may mark thousands, so it stays and the peak is no number.

@@ -44,6 +44,7 @@ _ALIASES = {
     "name": ("compound_name", "metabolite_name", "name"),
     "instrument": ("instrument_type", "instrument", "source_instrument"),
 }
+# Fields that are not kept, and only help to fill in those above.
 _HINTS = {
     "seconds": ("rtinseconds",),
     "inchi": ("inchi",),
@@ -88,8 +89,9 @@ def read_batches(
 ) -> Iterator[tuple[pl.DataFrame, Header | None]]:
     """Every record in the canonical columns, with `FAULT`, `PLACE` and `ID_FIELD`.
 
-    Ids are still as stated. Files of records have no header, so the fields that each batch has
-    come with it: only all of a file's batches tell which field is its id, or is missing.
+    Ids are as the file states them. Unlike a table, a peak list has no header, so each of its
+    batches comes with the fields that it has: the caller needs all batches of a file to tell
+    which field is its id, and which are missing.
     """
     wanted = {*_KNOWN, *map(plain_name, extra)}
     for is_records, alike in groupby(parts, key=lambda part: isinstance(part, Portion)):
@@ -126,7 +128,7 @@ def _canonical(
         if is_records:
             return col(column).fill_null([])
         cell = text([column]).fill_null("")
-        # Where blanks or semicolons part the numbers, a comma between digits is a decimal one.
+        # If spaces or semicolons separate the numbers, a comma between digits is a decimal comma.
         has_decimal_commas = cell.str.contains(r"\d[\s;]+\d") & ~cell.str.contains(
             ".", literal=True
         )

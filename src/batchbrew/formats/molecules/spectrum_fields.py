@@ -31,7 +31,7 @@ def feature() -> dict[str, pl.Expr]:
         col("comment").str.extract(rf"^({_PROGENESIS})$"),
         col("name", "title").str.extract(rf"(?:^|\()({_PROGENESIS})\)?$"),
     )
-    stated = col("feature_id").str.replace(r"^(\d+)\.0$", "$1")  # it was a float once
+    stated = col("feature_id").str.replace(r"^(\d+)\.0$", "$1")  # pandas may write 12 as 12.0
     # MS-DIAL's title is the name and then the comment.
     in_title = pl.when(col("title").str.contains(_MS_DIAL)).then(
         col("title").str.extract("^[^|]*", 0)
@@ -98,9 +98,9 @@ def precursor_ion() -> dict[str, pl.Expr]:
     mz = precursor["mz"].str.replace(r"^(\d+),(\d+)$", "$1.$2").str.replace(r"(\.\d+),.*", "$1")
     adduct = col("adduct").str.replace_all("[\u2212\u2013]", "-")
     # SIRIUS and mzmine write [M+?]2+, a charge or an ion mode where the adduct is unknown.
-    is_open = adduct.str.contains(r"(?i)\?|^(unk|pos|neg)|^[\d+-]+$")
+    is_unknown = adduct.str.contains(r"(?i)\?|^(unk|pos|neg)|^[\d+-]+$")
     stated = pl.coalesce(
-        pl.when(is_open).then(adduct.str.extract(r"(?:\]|^)([+-]?\d?[+-]?)$").replace("", None)),
+        pl.when(is_unknown).then(adduct.str.extract(r"(?:\]|^)([+-]?\d?[+-]?)$").replace("", None)),
         col("precursor_mz").str.extract(r"^\S+\s+\S+\s+(\d[+-]|[+-]\d)$"),
         col("charge").str.replace("\u2212", "-"),
     )
@@ -113,7 +113,9 @@ def precursor_ion() -> dict[str, pl.Expr]:
     )
     return {
         "precursor_mz": mz.cast(pl.Float64, strict=False),
-        "adduct": pl.coalesce(pl.when(~is_open).then(adduct), "named_adduct"),
-        "ionmode": pl.coalesce(polarity(col("ionmode")), pl.when(is_open).then(polarity(adduct))),
+        "adduct": pl.coalesce(pl.when(~is_unknown).then(adduct), "named_adduct"),
+        "ionmode": pl.coalesce(
+            polarity(col("ionmode")), pl.when(is_unknown).then(polarity(adduct))
+        ),
         "charge": pl.concat_str(size, sign, ignore_nulls=True).replace("", None),
     }

@@ -22,7 +22,7 @@ SCHEMA = pl.Schema(
     {"smiles": pl.String(), "mass": pl.Float64()} | dict.fromkeys(("formula", *LABELS), pl.String())
 )
 RECORD = "record"
-"""An SD file gives this column and `place`, until `parsed_records` has been at them."""
+"""The batches of an SD file have only this raw text and `place`. `parsed_records` reads them."""
 _SMILES_NAME = re.compile(r"[\w.-]{0,20}smiles[\w.()-]{0,12}|smi")
 _PREFERRED = ("smiles", "canonical_smiles", "isomeric_smiles")
 _MASSES = ("monoisotopic_mass", "exact_mass", "structure_exact_mass")
@@ -32,7 +32,7 @@ _NAMES = """name compound_name preferred_name common_name generic_name chebi_nam
     traditional_name structure_name_traditional structure_name molecule_name chemical_name
     pubchem_iupac_traditional_name iupac_name pubchem_iupac_name systematic_name
     structure_name_iupac"""
-# A database also lists the identifiers of others, so those that are listed most often come last.
+# Databases cite each other's identifiers, so the most cited, such as PubChem's, come last.
 _IDENTIFIERS = """identifier accession database_id coconut_id lotus_id structure_wikidata dtxsid
     lm_id compound_id id hmdb_id chebi_id chebi_accession pubchem_compound_cid compound_cid cid
     pubchem_cid"""
@@ -72,7 +72,7 @@ def _among(spellings: str, columns: Sequence[str]) -> list[str]:
 
 
 def read_structures(spans: Sequence[Span | FrameSpan], size: int) -> Iterator[pl.DataFrame]:
-    """Batches from about `size` bytes each. SMILES files and SD files are read whole."""
+    """Batches from about `size` bytes each. A SMILES or SD file must be a single span."""
     for span in spans:
         if isinstance(span, Span) and span.source.extension in LINE_KINDS:
             reader = _smiles_file if span.source.extension == "smi" else _sd_file
@@ -88,12 +88,12 @@ def _canonical(cells: pl.DataFrame) -> pl.DataFrame:
     names = [column for column in cells.columns if column.startswith("name")]
     cells = cells.with_columns(name=pl.coalesce(*names, pl.lit(None, pl.String)))
     cells = cells.with_columns(pl.lit(None).alias(name) for name in SCHEMA if name not in cells)
-    whole_number = pl.col("identifier").str.replace(r"^(\d+)\.0$", "$1")  # it was a float once
+    # pandas may write 12 as 12.0.
+    whole_number = pl.col("identifier").str.replace(r"^(\d+)\.0$", "$1")
     return cells.select(SCHEMA.names()).cast(SCHEMA, strict=False).with_columns(whole_number)
 
 
-def _blocks(source: Source, size: int) -> Iterator[str]:
-    """Of whole lines."""
+def _blocks_of_lines(source: Source, size: int) -> Iterator[str]:
     with open_text(source) as stream:
         while block := stream.read(size) + stream.readline():
             yield block.decode("utf-8-sig", "replace")
@@ -102,7 +102,7 @@ def _blocks(source: Source, size: int) -> Iterator[str]:
 def _smiles_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
     """Each line is a SMILES and perhaps a name, below a header if there is one."""
     is_first = True
-    for block in _blocks(source, size):
+    for block in _blocks_of_lines(source, size):
         line = pl.col("line").str.replace(_EXTENSION, "")
         cells = pl.DataFrame({"line": block.splitlines()}).select(
             smiles=line.str.extract(r"^\s*([^\s#,][^\s,]*)"),
@@ -122,7 +122,7 @@ def _sd_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
         return records.with_columns(place=f"{source.name}: record " + number.cast(pl.String))
 
     rest, n_before = "", 0
-    for block in _blocks(source, size):
+    for block in _blocks_of_lines(source, size):
         *texts, rest = _RECORD_END.split(rest + block)
         yield (records := batch(texts))
         n_before += records.height
@@ -130,10 +130,9 @@ def _sd_file(source: Source, size: int) -> Iterator[pl.DataFrame]:
 
 
 def parsed_records(records: pl.Series) -> pl.DataFrame:
-    """Those of an SD file. `smiles` is null for one that does not parse."""
-    names = ["smiles", "mass", "formula", *LABELS]
+    """The structures in SD records. `smiles` is null for a record that does not parse."""
     rows = [_parsed_record(record) for record in records]
-    return _canonical(pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row"))
+    return _canonical(pl.DataFrame(rows, dict.fromkeys(SCHEMA, pl.String), orient="row"))
 
 
 def _parsed_record(record: str) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchbrew.errors import InputError
+from batchbrew.formats.extras import needs_extra
 
 FINGERPRINT_BITS = 4096
 _NEEDS_CARE = re.compile(r"^$|\.|\[\d*H")  # salts, and hydrogens written as atoms
@@ -18,9 +19,7 @@ def rdkit(module: str = "Chem") -> Any:
     try:
         import_module("rdkit.RDLogger").DisableLog("rdApp.*")
     except ImportError:
-        raise InputError(
-            'This needs RDKit. Install the extra in the checkout: pip install ".[molecules]"'
-        ) from None
+        raise InputError(f"Reading structures with RDKit {needs_extra('molecules')}") from None
     return import_module(f"rdkit.{module}")
 
 
@@ -32,7 +31,7 @@ def _morgan() -> Any:
 
 
 def parse_smiles(smiles: str | None) -> Any:
-    """The molecule, or None. Of a salt, the largest part."""
+    """The molecule, or None if it does not parse. A salt gives its largest part, uncharged."""
     chem = rdkit()
     molecule = chem.MolFromSmiles(smiles) if smiles else None
     if molecule is not None and "." in (smiles or ""):
@@ -43,7 +42,7 @@ def parse_smiles(smiles: str | None) -> Any:
 
 
 def parse_quickly(smiles: str, with_aromaticity: bool) -> Any:
-    """As `parse_smiles`, but without stereochemistry and all else that a graph does not need."""
+    """A faster `parse_smiles` for when only atoms and bonds matter, and stereochemistry not."""
     chem = rdkit()
     molecule = None if _NEEDS_CARE.search(smiles) else chem.MolFromSmiles(smiles, sanitize=False)
     if molecule is None or chem.SanitizeMol(molecule, _checks(with_aromaticity), catchErrors=True):

@@ -1,6 +1,6 @@
-"""Columns that only travel with the matches: the precursor's, and those that the caller keeps.
+"""Columns that are passed on to the result unused: charge, m/z, time, and those in `keep`.
 
-They have a prefix on the way, so that none is taken for a column of our own.
+Until then they have a prefix, so that none clashes with a column of our own.
 """
 
 from collections.abc import Iterable, Mapping
@@ -31,22 +31,22 @@ def common_types(schemas: Iterable[Mapping[str, pl.DataType]]) -> dict[str, pl.D
 
 
 def kept_name(column: str) -> str:
-    """The input's own time may be in any unit, so it must not pass for ours."""
+    """A kept `retention_time` may be in any unit, so such a column must not pass for ours."""
     return f"input_{column}" if column in PRECURSOR_COLUMNS else column
 
 
-def name_among_winners(name: str) -> str:
-    return name if name in PRECURSOR_COLUMNS else PREFIX + name
+def with_carried(psms: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
+    """Give a partition every carried column, in the type that all partitions share.
 
-
-def with_carried(winners: pl.LazyFrame, types: Mapping[str, pl.DataType]) -> pl.LazyFrame:
-    """Every partition gets each column, in one type. The time in minutes replaces the raw clock."""
-    present = winners.collect_schema()
+    The precursor's columns lose their prefix, so minutes replace the time in the input's unit.
+    """
+    present = psms.collect_schema()
     columns = {}
     for name, dtype in types.items():
         values = pl.col(PREFIX + name) if PREFIX + name in present else pl.lit(None)
         if present.get(PREFIX + name) == pl.String and dtype != pl.String:
             values = values.replace("", None)
-        columns[name_among_winners(name)] = values.cast(pl.String if dtype == pl.Null else dtype)
-    spent = ["retention_time", *(PREFIX + name for name in PRECURSOR_COLUMNS)]
-    return winners.with_columns(**columns).drop(set(spent) - set(columns), strict=False)
+        new_name = name if name in PRECURSOR_COLUMNS else PREFIX + name
+        columns[new_name] = values.cast(pl.String if dtype == pl.Null else dtype)
+    replaced = ["retention_time", *(PREFIX + name for name in PRECURSOR_COLUMNS)]
+    return psms.with_columns(**columns).drop(set(replaced) - set(columns), strict=False)

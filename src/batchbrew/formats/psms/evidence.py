@@ -9,7 +9,7 @@ _COUNTERS = (
     r"(scan|spec|spectrum|row|file|psm|result|query|line|record|run|frame) ?"
     r"(id|index|idx|number|nr|num|no|#)$"
 )
-# The outputs of an earlier rescoring have seen the labels.
+# These were computed from the labels by an earlier rescoring, so they would leak them.
 _VERDICTS = (
     r"(^| )(psm|pep|peptide|protein|spectrum|run|group)?q ?val|(^| )e?fdr\b|(?<!num )\bpep$|"
     r"(psm|peptide|protein|spectrum|group) q$|posterior|prophet|percolator|mokapot|discriminant"

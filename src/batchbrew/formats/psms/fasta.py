@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from batchbrew.errors import require
-from batchbrew.formats.io.paths import PathLike, as_path, resolved
+from batchbrew.errors import InputError
+from batchbrew.formats.io.paths import PathLike, as_path, one_or_many, resolved
 from batchbrew.formats.io.sources import Source
 from batchbrew.formats.io.streams import read_text
 
@@ -40,10 +40,8 @@ col = pl.col
 
 
 def find_fasta(location: PathLike | Sequence[PathLike] | None) -> list[Source]:
-    several = (
-        location if isinstance(location, Sequence) and not isinstance(location, str) else [location]
-    )
-    return [Source.at(resolved(as_path(path))) for path in several if path is not None]
+    paths = () if location is None else one_or_many(location)
+    return [Source.at(resolved(as_path(path))) for path in paths]
 
 
 def read_fasta(sources: Sequence[Source]) -> pl.DataFrame:
@@ -77,7 +75,7 @@ def read_fasta(sources: Sequence[Source]) -> pl.DataFrame:
 def look_up(names: pl.Series, entries: pl.DataFrame) -> pl.DataFrame:
     """For each protein as an engine names it, its entry, or nulls.
 
-    An isoform or version that is not there has the gene of the one that is, but no sequence.
+    An isoform or version that the FASTA lacks gets the gene of one that it has, but no sequence.
     """
     numbered, name = entries.with_row_index("row"), col("name")
 
@@ -101,9 +99,11 @@ def look_up(names: pl.Series, entries: pl.DataFrame) -> pl.DataFrame:
 
 def _entries(source: Source) -> pl.DataFrame:
     text = read_text(source)
-    start = _START.match(text)
-    require(start, f"{source.path} is not FASTA: it does not start with a '>' line. Check fasta.")
-    assert start
+    if not (start := _START.match(text)):
+        raise InputError(
+            f"{source.path} is not FASTA: it does not start with a '>' line. Give the protein "
+            "database of the search as `fasta`."
+        )
     return pl.DataFrame({"entry": text[start.end() :].split("\n>")})
 
 

@@ -32,7 +32,7 @@ def marks_targets(column: str) -> bool:
 
 
 def given_labels(batch: Batch, column: str, is_pin: bool, may_be_empty: bool) -> pl.Series:
-    """True for decoys. Null where the column leaves it to the proteins."""
+    """True for decoys. Null where the column says nothing, so that the proteins decide."""
     values = batch.frame[column]
     if values.dtype == pl.Boolean:
         is_decoy = batch.flags(column, {}, may_be_empty or not values.count())
@@ -48,10 +48,10 @@ def given_labels(batch: Batch, column: str, is_pin: bool, may_be_empty: bool) ->
 def with_tags(
     given: pl.Series, proteins: pl.Series, tag: str, stands: np.ndarray, is_tagged: np.ndarray
 ) -> Labelled:
-    """A match is a decoy only if all its proteins are, as its peptide is a real one otherwise.
+    """A match is a decoy only if all its proteins are, since otherwise its peptide is a real one.
 
-    Where a label `stands` it is kept. Where decoys are known to be `is_tagged`, a list without
-    the tag is a target's.
+    `stands` marks the rows whose given label is kept regardless. `is_tagged` marks the rows of
+    files whose decoys are known to carry the tag, where a match without the tag is a target.
     """
     rows = np.flatnonzero(given.fill_null(True).to_numpy())
     lists, is_given = proteins.gather(rows), given.is_not_null().to_numpy()[rows]

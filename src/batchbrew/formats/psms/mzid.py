@@ -118,8 +118,8 @@ class MzIdentML:
         residues = ["", *"".join("".join(self._text).split()), ""]
         for given in self._substitutions:
             original = given.get("originalResidue", "")
-            is_plain = "location" not in given and residues.count(original) == 1
-            place = residues.index(original) if is_plain else int(given["location"])
+            is_implied = "location" not in given and residues.count(original) == 1
+            place = residues.index(original) if is_implied else int(given["location"])
             residues[place] = given["replacementResidue"]
         places = ((int(g.get("location", 0)), _label(g, terms)) for g, terms in self._modifications)
         for place, label in sorted(places):
@@ -141,7 +141,8 @@ class MzIdentML:
             row["xml:seconds"] = self._seconds
             row["xml:psm_id"], row["xml:rank"] = given["id"], given["rank"]
             row["xml:proteins"] = LIST_SEPARATOR.join(dict.fromkeys(e.protein for e in evidence))
-            # Engines that were not told of the decoys write false for all, so then the tag decides.
+            # An engine that was not told of the decoys writes false for all, so only true is
+            # trusted, and otherwise the proteins' tag decides.
             is_decoy = all(e.is_decoy for e in evidence)
             row["xml:is_decoy"] = "true" if is_decoy else None
             calculated = neutral_mass(given.get("calculatedMassToCharge"), ion.charge)
@@ -151,7 +152,7 @@ class MzIdentML:
             )
 
     def _evidence_for(self, item: dict[str, str]) -> list[_Evidence]:
-        """For a match that refers to none. Counted as a target, it would lower the error rate."""
+        """The peptide's evidence, for a match that has none and so could be a hidden decoy."""
         if not self._by_peptide:
             for evidence in self._evidence.values():
                 self._by_peptide.setdefault(evidence.peptide, []).append(evidence)
@@ -164,7 +165,7 @@ class MzIdentML:
 
 
 def _seconds(time: dict[str, str]) -> str | None:
-    """None unless it is a number with a unit."""
+    """The time in seconds, or None unless it is a number with a known unit."""
     try:
         unit = time.get("unitAccession") or time["unitName"]
         return repr(float(time["value"]) * _SECONDS_IN[unit])
@@ -178,7 +179,10 @@ def _ion(item: dict[str, str]) -> _Ion:
 
 
 def _precursor(ion: _Ion, ions: list[_Ion]) -> _Ion:
-    """A runner-up competes with the match ranked above it, whatever mass its writer gives it."""
+    """The best-ranked ion of the same charge or m/z.
+
+    Some engines give a runner-up a mass of its own, which would keep it from competing.
+    """
     rivals = [other for other in ions if other.charge == ion.charge or other.mz == ion.mz]
     return min(rivals, key=lambda o: (o.rank, o.charge != ion.charge, abs(o.mz - ion.mz)))
 

@@ -1,6 +1,6 @@
 """pepXML, as handlers for an expat parser.
 
-A hit's `peptide` already has the residues that `aminoacid_substitution` reports.
+`aminoacid_substitution` is ignored, since a hit's `peptide` already has the new residues.
 """
 
 import re

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import InputError
+from batchbrew.formats.extras import needs_extra
 from batchbrew.formats.io.sources import Source
 from batchbrew.formats.io.streams import open_bytes, open_text
 from batchbrew.formats.psms.matches import PROTON, Matches, Row, Run, accession, neutral_mass
@@ -35,7 +36,7 @@ _TERMS = {
     "MS:1002056": "MS-GF:PEP",
     "MS:1002257": "Comet:expectation value",
 }
-"""OpenMS names scores by accession. These are E-values, or have seen the labels."""
+"""OpenMS names scores by accession. Names let E-values and earlier q-values be recognised."""
 _COPY = "matches"
 
 
@@ -71,10 +72,10 @@ def idxml(source: Source, matches: Matches) -> None:
 
 
 def xtandem(source: Source, matches: Matches) -> None:
-    # psm_utils would warn of a run that it cannot name, by the name of the copy.
+    # psm_utils warns when it cannot name the run, and would name our temporary copy.
     logging.getLogger("psm_utils.io.xtandem").setLevel(logging.ERROR)
-    remedy = "was written with 'output, spectra' and 'output, proteins' set to yes"
-    with _reading(source, "X!Tandem", remedy) as (readers, path), np.errstate(divide="ignore"):
+    expected = "was written with 'output, spectra' and 'output, proteins' set to yes"
+    with _reading(source, "X!Tandem", expected) as (readers, path), np.errstate(divide="ignore"):
         for psm in readers["xtandem"](path):
             scores = {n: psm.metadata[f"xtandem_{n}"] for n in ("hyperscore", "nextscore")}
             row = _row(psm, scores | {"expect": f"{math.exp(-psm.score):.6g}"})
@@ -143,7 +144,7 @@ def _text(value: bytes | str) -> str:
 
 
 def _openms_mass(sequence: Any) -> float | None:
-    """From the tables that come with OpenMS. An unknown residue has no mass."""
+    """The mass by OpenMS's own tables, or None with an unknown residue."""
     return None if "X" in sequence.toUnmodifiedString() else sequence.getMonoWeight()
 
 
@@ -175,18 +176,20 @@ def _copy_with_mz_column(source: Source, path: Path) -> None:
 def _reading(
     source: Source,
     kind: str,
-    remedy: str = "holds matches",
+    expected: str = "holds matches",
     needs: str = "psm_utils",
     copy: Callable[[Source, Path], None] = _copy,
 ) -> Iterator[tuple[dict[str, Any], Path]]:
-    """The library's readers, and the source as the plain local file that they need."""
+    """psm_utils' readers, and an unpacked local copy of the source, which is all that they read.
+
+    `expected` completes the advice "Check that the file is whole and ...".
+    """
     try:
         importlib.import_module(needs)
         from psm_utils.io import READERS
-    except ImportError as error:
+    except ImportError:
         raise InputError(
-            f"{source.path} holds {kind} results, and reading them needs {error.name or needs}. "
-            "Install it with: pip install 'batchbrew[formats]'"
+            f"{source.path} holds {kind} results. Reading them {needs_extra('formats')}"
         ) from None
     with TemporaryDirectory() as folder:
         copy(source, path := Path(folder, _COPY))
@@ -198,5 +201,5 @@ def _reading(
             cause = f"{type(error).__name__}: {error}".replace(str(path), source.path.name)
             raise InputError(
                 f"{source.path} holds {kind} results that psm_utils cannot read ({cause[:300]}). "
-                f"Check that the file is whole and {remedy}, or export it as mzIdentML or pepXML."
+                f"Check that the file is whole and {expected}, or export it as mzIdentML or pepXML."
             ) from error

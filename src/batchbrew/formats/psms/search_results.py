@@ -12,14 +12,14 @@ from batchbrew.formats.tables.batch import Batch, Header
 
 _XML = ("pepxml", "pep.xml", "mzid", "idxml", "xml")
 _TABLES = ("pin", "parquet", "xlsx", "psms")
-_BY_ROOT = dict.fromkeys(xml.READERS, xml.collect) | {
-    "IdXML": psm_utils_files.idxml,
-}
+_BY_ROOT = dict.fromkeys(xml.READERS, xml.collect) | {"IdXML": psm_utils_files.idxml}
 _BY_COLUMNS = {
     ("\tAmanda Score\t", "Title\t", "\tProtein Accessions\t"): psm_utils_files.ms_amanda,
     ("ionbot_match_id,", ",matched_peptide,", ",psm_score"): psm_utils_files.ionbot,
 }
 _HEAD_BYTES = 1 << 14
+
+Collector = Callable[[Source, Matches], None]
 
 
 def head_of(source: Source) -> str:
@@ -30,19 +30,23 @@ def head_of(source: Source) -> str:
 
 
 @lru_cache(maxsize=64)
-def collector(source: Source) -> Callable[[Source, Matches], None] | None:
-    """None for a table."""
+def collector(source: Source) -> Collector | None:
+    """The function that reads the source's matches, or None if it is a plain table."""
     if source.extension in _TABLES:
         return None
     head = head_of(source)
-    root = xml.root_of(head)
-    if root in _BY_ROOT:
-        return _BY_ROOT[root]
-    if root == "bioml" and 'label="models from' in head:  # its parameter files have this root too
-        return psm_utils_files.xtandem
+    if known := xml_collector(head):
+        return known
     if source.extension in _XML:
         return xml.collect
     return next((c for signs, c in _BY_COLUMNS.items() if all(s in head for s in signs)), None)
+
+
+def xml_collector(head: str) -> Collector | None:
+    root = xml.root_of(head) or ""
+    if root == "bioml":  # X!Tandem's parameter files have this root too
+        return psm_utils_files.xtandem if 'label="models from' in head else None
+    return _BY_ROOT.get(root)
 
 
 def read_matches(source: Source) -> Iterator[tuple[Header, Batch]]:

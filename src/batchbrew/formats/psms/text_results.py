@@ -1,23 +1,26 @@
-"""Which `.txt` files are search results: engines write their logs and other tables as such too."""
+"""Which `.txt` and XML files of a folder are search results, and not logs, settings or the like."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from batchbrew.formats.io.file_names import stem
+from batchbrew.formats.io.file_names import extension, stem
 from batchbrew.formats.io.sources import Source
 from batchbrew.formats.io.streams import open_bytes
+from batchbrew.formats.psms.search_results import head_of, xml_collector
 from batchbrew.formats.tables.batch import plain_name
 
 _HEAD_BYTES = 1 << 16
 _SPECTRUM = re.compile(r"#?(?:scan(?:nr|num|number|id)?|spectrum(?:id)?|specid|psmid)")
 _PEPTIDE = re.compile(r"(?:plain|modified)?(?:peptide|sequence)|peptidoform")
 _MAXQUANT_SCANS = {"rawfile", "identified"}
-"""Its lists of all scans repeat the matches of `msms.txt`."""
+"""Columns of `msmsScans.txt`, which repeats the matches of `msms.txt`."""
 
 
 def is_search_result(path: Path, named: Mapping[str, str]) -> bool:
-    """Whether it has a header with a spectrum and a peptide, by usual or by `named` columns."""
+    """XML needs a known root. Text needs a spectrum and a peptide column, usual or `named`."""
+    if extension(path.name) != "txt":
+        return xml_collector(head_of(Source.at(path))) is not None
     if _repeats_another(path):
         return False
     with open_bytes(Source.at(path)) as stream:

@@ -19,7 +19,7 @@ _ROOT = re.compile(r"\s*(?:(?:<\?.*?\?>|<!--.*?-->)\s*)*+<(?:[\w.-]+:)?([\w.-]+)
 
 
 def root_of(head: str) -> str | None:
-    """The first element's name. None behind a document type, which could point to other files."""
+    """The root element's name. None if a DOCTYPE comes first, as it could load other files."""
     return found[1] if (found := _ROOT.match(head)) else None
 
 
@@ -56,7 +56,9 @@ def collect(source: Source, matches: Matches) -> None:
             try:
                 parser.Parse(data, not data)
             except expat.ExpatError as error:
-                raise InputError(f"{source.path} is cut off or damaged: {error}.") from None
+                raise InputError(
+                    f"{source.path} is cut off or damaged: {error}. Copy or export it again."
+                ) from None
             except InputError:
                 raise
             except Unusable as error:

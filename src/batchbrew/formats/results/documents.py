@@ -25,7 +25,7 @@ def stamped(kind: str, version: int, content: Mapping[str, Any]) -> dict[str, An
 
 
 def encode(document: Mapping[str, Any], indent: int | None = 2) -> bytes:
-    """With a checksum, since a changed digit would otherwise just give other numbers."""
+    """JSON with a checksum, since a damaged digit would otherwise change results unnoticed."""
     sealed = {**document, "checksum": checksum(_json(document))}
     return _json(sealed, indent) + b"\n"
 
@@ -52,15 +52,21 @@ def restore(cls: type[T], content: Mapping[str, Any]) -> T:
 
 
 def load(path: Path, kind: str, newest_version: int, data: bytes | None = None) -> dict[str, Any]:
-    """`data` is the document, where it is only a part of the file."""
+    """Read and check a document. Give `data` if the document is only a part of the file."""
     try:
         document = json.loads(path.read_bytes() if data is None else data)
         found, version = document["format"], int(document["format_version"])
         stated = document.pop("checksum", None)
         is_whole = stated is None or stated == checksum(_json(document))
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{path} cannot be read as a batchbrew {kind}: {error}") from None
-    require(found == f"batchbrew {kind}", f"{path} holds a {found}, not a batchbrew {kind}.")
+        raise InputError(
+            f"{path} cannot be read as a batchbrew {kind}: {error}. Check the path, or run the "
+            "job that wrote it again."
+        ) from None
+    require(
+        found == f"batchbrew {kind}",
+        f"{path} holds a {found}, not a batchbrew {kind}. Check the path.",
+    )
     require(
         version <= newest_version,
         f"{path} has format version {version}, and this release reads up to {newest_version}. "
@@ -71,10 +77,12 @@ def load(path: Path, kind: str, newest_version: int, data: bytes | None = None) 
 
 
 def attachment(path: Path, document: Mapping[str, Any]) -> bytes:
-    """The file that goes with a document, which holds its checksum."""
+    """The bytes of a document's companion file, checked against the checksum in the document."""
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error}.") from None
+        raise InputError(
+            f"{path} cannot be read: {error}. Restore it, or run its job again."
+        ) from None
     require(document.get("attachment") in (None, checksum(data)), f"{path} {_CHANGED}")
     return data

@@ -50,7 +50,7 @@ class Lease:
                 f"Another job is writing to {self._guarded}. Wait for it or choose another folder."
             ) from None
         except OSError:
-            with suppress(OSError):  # a full disk has room for the name alone
+            with suppress(OSError):  # a full disk can leave our lock file half written
                 if self._claim.startswith(self._path.read_bytes()):
                     self._path.unlink()
             raise
@@ -69,7 +69,8 @@ class Lease:
     def release(self) -> None:
         self._released.set()
         self._renewal.join()
-        with suppress(OSError, JobError):  # then it expires, and the job's own outcome stands
+        # A lock that cannot be removed expires, which is no reason to fail the job.
+        with suppress(OSError, JobError):
             if self.is_held():
                 self._path.unlink()
 
@@ -79,7 +80,7 @@ class Lease:
                 if not self.is_held():
                     continue
                 if is_local(self._path):
-                    os.utime(self._path)  # which needs no free space
+                    os.utime(self._path)  # this works on a full disk too
                 else:
                     self._path.write_bytes(self._claim)
 
@@ -90,14 +91,18 @@ class Lease:
             return None
 
     def _is_abandoned(self, found: tuple[bytes, float]) -> bool:
-        """A holder that we cannot see is watched for a renewal, so no two clocks need agree."""
+        """If the holder is on another machine, wait for it to renew, so clocks need not agree."""
         try:
             is_alive, patience = _is_alive(json.loads(found[0])), _EXPIRY_SECONDS
-        except (ValueError, AttributeError):  # it is being written, or never was
+        except (ValueError, AttributeError):  # the lock file is not fully written
             is_alive, patience = None, _WRITING_SECONDS
         if is_alive is not None:
             return not is_alive
-        logger.warning("Waiting up to %d s to see if %s is in use.", patience, self._guarded)
+        logger.warning(
+            "Waiting up to %d s to see whether another job is still writing to %s.",
+            patience,
+            self._guarded,
+        )
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -107,7 +112,7 @@ class Lease:
 
 
 def _pid_space() -> str:
-    """Where a process id means one process. Containers can share a host name and not this."""
+    """The scope in which process ids are unique. Containers may share a host name, but not this."""
     name = socket.gethostname()
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -123,7 +128,7 @@ def _is_alive(holder: dict) -> bool | None:
         process = psutil.Process(holder["pid"])
         if process.status() == psutil.STATUS_ZOMBIE:
             return False
-        # Another start time is another process, or a clock that was set.
+        # A different start time may mean a reused id, or only that the clock was adjusted.
         return process.create_time() == holder["started"] or None
     except psutil.NoSuchProcess:
         return False

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 
 
 class OutputFolder:
-    """`summary.json` lists our files. It goes first and returns last, to mark a whole result."""
+    """`summary.json` lists our files. Removed first and written last, it marks a whole result."""
 
     def __init__(self, path: Path, table_format: str) -> None:
         self.path = path
@@ -50,7 +50,7 @@ class OutputFolder:
                 self._remove_if_empty(self.path)
 
     def require_room(self, names: Collection[str], inputs: Iterable[Path]) -> None:
-        """`names` are the tables and documents that the job will write."""
+        """Refuse to start if writing `names` would replace an input or someone else's file."""
         ours = self._our_files()
         self._refuse_clashes(names, ours)
         replaced = {str(resolved(self.path) / name) for name in ours}
@@ -91,14 +91,14 @@ class OutputFolder:
         return not self._lease.is_held()
 
     def recover(self) -> None:
-        """Finish what a job was killed in the middle of publishing."""
+        """Finish replacing the result if a job was killed halfway. Taking the lock does that."""
         if self._journal.exists():
             with self.locked():
                 pass
 
     @uninterrupted()
     def _swap(self) -> None:
-        """Carry out the journal, if there is one. It is safe to do so again after a kill."""
+        """Replace the journal's old files with the staged ones. Safe to repeat after a kill."""
         if not self._journal.exists():
             return
         journal = json.loads(self._journal.read_bytes())
@@ -110,7 +110,8 @@ class OutputFolder:
                 self._remove_if_empty(self.path / folder)
             for name in [*sorted(new), SUMMARY]:
                 if (self._staging / name).exists():
-                    (self.path / name).unlink(missing_ok=True)  # replacing waits for the disk
+                    # Renaming over an existing file would wait for a flush to disk.
+                    (self.path / name).unlink(missing_ok=True)
                     move(self._staging / name, self.path / name)
         self._journal.unlink()
         remove_folder(self._staging)
@@ -154,4 +155,5 @@ class OutputFolder:
 
 
 def _inside(names: Iterable[str]) -> set[str]:
+    """The names that stay within the folder, so that an edited summary can remove nothing else."""
     return {name for name in names if not {"..", "/"} & set(PurePosixPath(name).parts)}

@@ -10,7 +10,10 @@ _STOPPING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Only the main thread can set handlers. A mask would leave the signal to Polars' threads."""
+    """Swaps the handlers, since a signal mask would let Polars' threads take the signal.
+
+    Outside the main thread, which alone can set handlers, it does nothing.
+    """
     received: list[int] = []
     try:
         with ExitStack() as handlers:

@@ -14,6 +14,8 @@ SOURCE = "__source"
 
 @dataclass(frozen=True)
 class Export:
+    """The expressions that compute our columns from those of one tool's table."""
+
     text: Mapping[str, pl.Expr] = field(default_factory=dict)
     """Identifiers, by their canonical names."""
     numbers: Mapping[str, pl.Expr] = field(default_factory=dict)
@@ -24,7 +26,7 @@ class Export:
     """The charge, the m/z and the minutes, where the columns' names do not tell them."""
 
     def within(self, columns: Collection[str]) -> "Export":
-        """Without whatever needs a column that the table lacks."""
+        """This export without the entries that need a column which the table lacks."""
 
         def possible(computed: Mapping[str, pl.Expr]) -> dict[str, pl.Expr]:
             known = {*columns, SOURCE, CHARGE.meta.output_name()}
@@ -39,14 +41,15 @@ class Export:
         return Header(header.where, columns, numeric, "export")
 
     def raw_dtypes(self, dtypes: Dtypes) -> Dtypes:
-        """What to read, to get columns of these types."""
+        """The table's own columns and types to read, so that `apply` can give `dtypes`."""
         raw: dict[str, pl.DataType] = {}
         for name, dtype in dtypes.items():
             if name in self.text:
                 raw |= dict.fromkeys(self.text[name].meta.root_names(), pl.String())
             elif name not in self.numbers:
                 raw.setdefault(name, dtype)
-        # A number can come from text, as a length does, even if the caller named another column.
+        # A length is computed from the peptide, which must be read as text even if only the length
+        # is wanted.
         texts = {root for e in self.text.values() for root in e.meta.root_names()}
         for name in dtypes:
             for root in self.numbers[name].meta.root_names() if name in self.numbers else ():

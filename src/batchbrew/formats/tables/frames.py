@@ -1,4 +1,4 @@
-"""pandas and Polars frames in, and the same kind out. pandas is never imported unasked."""
+"""pandas and Polars frames in, and the same kind out. This never imports pandas itself."""
 
 import sys
 from collections.abc import Iterable
@@ -58,7 +58,7 @@ def frame_header(frame: pl.DataFrame | PandasFrame) -> Header:
 
 
 def integer_columns(frame: pl.DataFrame) -> tuple[str, ...]:
-    """Those that fit in Int64."""
+    """The integer columns whose type fits in Int64."""
     types = frame.schema.items()
     return tuple(name for name, t in types if t.is_integer() and t not in (pl.UInt64, pl.Int128))
 
@@ -82,7 +82,7 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     try:
         return pl.Series(name, cells, strict=False)
     except (TypeError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Column {name!r} mixes types that cannot be read: {error}") from None
+        raise InputError(f"Column {name!r} mixes types ({error}). Convert it to one.") from None
 
 
 def frame_batch(frame: pl.DataFrame, first_row: int = 0) -> Batch:

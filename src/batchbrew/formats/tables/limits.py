@@ -10,5 +10,5 @@ def require_few_features(where: str, n_features: int) -> None:
     require(
         n_features <= MAX_FEATURES,
         f"{where} has {n_features:,} features, and the limit is {MAX_FEATURES:,}. "
-        "Name the ones to use with feature_cols.",
+        "Name the ones to use with `feature_cols`.",
     )

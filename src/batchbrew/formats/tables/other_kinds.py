@@ -1,6 +1,6 @@
-"""Files that people take for search results, named for what they are.
+"""Error messages that say what a file is, when it was mistaken for a search result.
 
-They are looked at only after reading has failed, so no file that can be read is turned away.
+A file is checked only after reading it has failed, so no readable file is turned away.
 """
 
 import re
@@ -21,6 +21,8 @@ _UNPACK = "Unpack it, and give the result files inside."
 
 
 class Kind(NamedTuple):
+    """A kind of file. Any one of its signs is enough to recognise it."""
+
     what: str
     remedy: str
     roots: str = ""
@@ -28,8 +30,9 @@ class Kind(NamedTuple):
     start: str = ""
     """A regex for its first bytes."""
     endings: str = ""
+    """The extensions of its name."""
     columns: tuple[tuple[str, ...], ...] = ()
-    """Sets of names, any of which marks its header."""
+    """Sets of names in its header. They count only if the error was about a missing column."""
 
 
 _KINDS = (
@@ -112,6 +115,7 @@ _KINDS = (
         r'|.*^(database_name|PrecursorMassTolerance) *=|.*<bioml(?![^>]*"models from)',
     ),
     Kind("JSON, such as settings or a summary", _RESULT, start=r'\s*(\[\s*)?\{\s*"'),
+    Kind("a list of all scans, matched or not", _MAXQUANT, start=r"Raw file\t.*\tIdentified\t"),
     Kind("a table of proteins", _MAXQUANT, columns=(("Protein IDs", "Majority protein IDs"),)),
     Kind("a table of peptides or precursors", _MAXQUANT, columns=(("Sequence", "MS/MS IDs"),)),
     Kind(
@@ -136,6 +140,7 @@ _KINDS = (
     ),
 )
 _OWN_SIGNATURE = {"parquet": "PAR1", "xlsx": "PK"}
+"""A file that starts as its extension promises is of no other kind."""
 _LACKS_COLUMNS = re.compile(r"\bno (column|header)")
 
 

@@ -54,11 +54,11 @@ def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> 
     n_columns, table = len(table.collect_schema()), table.select(pl.selectors.by_name(*dtypes))
     preview = table.select(~pl.selectors.numeric()).head(_PREVIEW_ROWS).collect()
     text_bytes = int(preview.estimated_size()) // max(preview.height, 1)
-    step, batch_rows = (
-        max(size // (16 * len(dtypes) + copies * text_bytes), 1) for copies in (1, _COPIES_OF_TEXT)
-    )
+    number_bytes = 16 * len(dtypes)
+    step = max(size // (number_bytes + text_bytes), 1)
+    batch_rows = max(size // (number_bytes + _COPIES_OF_TEXT * text_bytes), 1)
     first, end = span.bounds(table.select(pl.len()).collect().item())
-    # Any slice loads its row group, so a large one is read some columns at a time.
+    # A slice loads its whole row group, so large row groups are read a few columns at a time.
     names, n_passes = list(dtypes), -(-_row_group_bytes(source, n_columns) // size)
     width = max(len(names) // max(n_passes, 1), 1)
     passes = [
@@ -75,7 +75,7 @@ def read_batches(span: Span, table: pl.LazyFrame, dtypes: Dtypes, size: int) -> 
 
 
 def _row_group_bytes(source: Source, n_columns: int) -> int:
-    """A guess, as Polars does not tell: the footer describes each column of each row group."""
+    """Polars does not tell, so this guesses from the footer, which grows with each row group."""
     footer = int.from_bytes(read_range(source.path, source.size - 8, source.size - 4), "little")
     return source.size // max(footer // (_FOOTER_BYTES_PER_CHUNK * n_columns), 1)
 

@@ -16,5 +16,5 @@ def has(header: Header, *names: str) -> bool:
 
 
 def column(header: Header, *names: str) -> pl.Expr:
-    """The first that the table has. With none, `Export.within` drops what is computed from it."""
+    """The first of `names` in the table. If there is none, `Export.within` drops what uses it."""
     return pl.col((*present(header, *names), *names)[0])

@@ -12,7 +12,7 @@ _ROLLED_UP = re.compile(r"(protein|peptid\w+)_score", re.IGNORECASE)
 
 
 def match_scores(columns: Iterable[str]) -> tuple[str, ...]:
-    """Without the scores of peptides and proteins, which an earlier rescoring wrote."""
+    """The columns without peptide and protein scores, which come from an earlier rescoring."""
     return tuple(name for name in columns if not _ROLLED_UP.search(name))
 
 
@@ -43,5 +43,5 @@ def mass_errors(observed: pl.Expr, calculated: pl.Expr) -> dict[str, pl.Expr]:
 
 
 def masses(observed: pl.Expr, calculated: pl.Expr) -> dict[str, pl.Expr]:
-    """The errors, and the precursor's mass as a part of the spectrum's key."""
+    """The mass errors, and the masses themselves: `ExpMass` tells a scan's precursors apart."""
     return mass_errors(observed, calculated) | {"ExpMass": observed, "CalcMass": calculated}

@@ -7,26 +7,28 @@ import polars as pl
 
 from batchbrew.formats.tables.exports import SOURCE
 
+_NO_LABEL = "target(?:ed|ing)"
+
 
 def label_by_file() -> pl.Expr:
-    """By the word in the file's name. With neither or both, the proteins decide."""
+    """Whether the file's name says decoy or target. Null if it says both or neither."""
     return _per_distinct(pl.col(SOURCE), _label)
 
 
 def search_name(column: str) -> pl.Expr:
-    """The name that the two files share."""
+    """The name without "target" or "decoy", so that both files of a search are one run."""
     return _per_distinct(pl.col(column), _without_label)
 
 
 def _label(source: pl.Expr) -> pl.Expr:
-    name = source.str.extract("([^/]*)$").str.to_lowercase().str.replace_all("target(ed|ing)", "")
+    name = source.str.extract("([^/]*)$").str.to_lowercase().str.replace_all(_NO_LABEL, "")
     says_decoy, says_target = name.str.contains("decoy"), name.str.contains("target")
     return pl.when(says_decoy != says_target).then(says_decoy)
 
 
 def _without_label(name: pl.Expr) -> pl.Expr:
-    shared = name.str.replace_all("(?i)[._-]?(target|decoy)s?", "").str.strip_chars("._-")
-    return shared.replace("", "run")
+    shared = name.str.replace_all(f"(?i)([._-]?{_NO_LABEL})|[._-]?(?:target|decoy)s?", "${1}")
+    return shared.str.strip_chars("._-").replace("", "run")
 
 
 def _per_distinct(names: pl.Expr, derive: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:

@@ -14,7 +14,7 @@ _SCORES = (
     *("Number of Enzymatic Termini", "Number of Missed Cleavages"),
 )
 _LEAST_EXPECTATION = 1e-15
-"""It is written with 14 decimals, so the best matches have 0."""
+"""`Expectation` is written with 14 decimals, so the best matches have 0, which has no logarithm."""
 col = pl.col
 
 
@@ -53,7 +53,7 @@ def recognise(header: Header) -> Export | None:
 
 
 def _peptidoform(header: Header) -> pl.Expr:
-    """From the assigned modifications, since `Modified Peptide` rounds masses and omits some."""
+    """Built from `Assigned Modifications`, as `Modified Peptide` rounds masses and omits some."""
     modified = pl.struct(sequence="Peptide", listed="Assigned Modifications").map_batches(
         _with_modifications, pl.String, is_elementwise=True
     )
@@ -63,12 +63,13 @@ def _peptidoform(header: Header) -> pl.Expr:
 
 
 def _with_modifications(matches: pl.Series) -> pl.Series:
-    """AMK and "2M(15.9949), N-term(42.0106)" give [+42.0106]-AM[+15.9949]K. Null with none."""
+    """AMK and "2M(15.9949), N-term(42.0106)" give [+42.0106]-AM[+15.9949]K. Null if unmodified."""
     table = matches.struct.unnest().lazy()
     sequence, entry, site, mass = col("sequence"), col("entry"), col("site"), col("mass")
     place = site.str.head(-1).str.to_integer(strict=False)
-    is_first, is_last = site.is_in(["N-term", "n"]), site.is_in(["C-term", "c"])
+    is_n_term, is_c_term = site.is_in(["N-term", "n"]), site.is_in(["C-term", "c"])
     shift = pl.when(mass.str.starts_with("-")).then(mass).otherwise("+" + mass)
+    # A row for each modification of each distinct form, with the position that it follows.
     marks = (
         table.filter(col("listed") != "")
         .unique()
@@ -79,17 +80,18 @@ def _with_modifications(matches: pl.Series) -> pl.Series:
         .with_columns(entry.str.strip_suffix(")").str.splitn("(", 2).struct.unnest())
         .rename({"field_0": "site", "field_1": "mass"})
         .with_columns(
-            end=pl.when(is_first).then(0).otherwise(place.fill_null(sequence.str.len_chars())),
-            mark=pl.when(is_first)
+            end=pl.when(is_n_term).then(0).otherwise(place.fill_null(sequence.str.len_chars())),
+            mark=pl.when(is_n_term)
             .then(pl.format("[{}]-", shift))
-            .when(is_last)
+            .when(is_c_term)
             .then(pl.format("-[{}]", shift))
             .when(place.is_not_null() & mass.is_not_null())
             .then(pl.format("[{}]", shift))
             .otherwise(pl.format("[{}]", entry)),
         )
-        .sort("form", "end", is_last, "mark")
+        .sort("form", "end", is_c_term, "mark")
     )
+    # Each mark is written after the residues since the previous one.
     start = pl.when(col("form") == col("form").shift()).then(col("end").shift()).otherwise(0)
     forms = (
         marks.with_columns(piece=sequence.str.slice(start, col("end") - start) + col("mark"))

@@ -20,7 +20,7 @@ def recognise(header: Header) -> Export | None:
     mark = column(header, "Reverse", "Decoy").fill_null("").str.strip_chars()
     text = {
         "run": column(header, "Raw file"),
-        "spectrum_id": _precursor(header),
+        "spectrum_id": _spectrum_id(header),
         "peptidoform": column(header, "Modified sequence").str.strip_chars("_"),
         "peptide": sequence,
         "proteins": _proteins(header, mark.is_in(["+", "true", "True", "1"])),
@@ -34,16 +34,16 @@ def recognise(header: Header) -> Export | None:
     }
     error = number(column(header, "Mass error [ppm]")) / 1e6
     precursor = {
-        "precursor_mz": number(column(header, "m/z")) * (1 + error),  # m/z is the peptide's own
+        "precursor_mz": number(column(header, "m/z")) * (1 + error),  # its m/z is calculated
         "retention_time": number(column(header, "Retention time")),
     }
     return Export(text, numbers, present(header, *_SCORES, "Missed cleavages"), precursor)
 
 
-def _precursor(header: Header) -> pl.Expr:
-    """A second peptide explains another precursor of its scan, so the two do not compete.
+def _spectrum_id(header: Header) -> pl.Expr:
+    """The scan, or `scan@m/z` for a second peptide, which explains another precursor of the scan.
 
-    `Mass` and `m/z` are the peptide's own, which makes them no key for the other matches.
+    Other matches get no m/z: it is computed from the peptide, so they would never compete.
     """
     scan = column(header, "Scan number")
     if not has(header, "Type", "m/z"):
@@ -53,7 +53,7 @@ def _precursor(header: Header) -> pl.Expr:
 
 
 def _proteins(header: Header, is_decoy: pl.Expr) -> pl.Expr:
-    """Decoys list no proteins, and without stand-ins every target protein would pass."""
+    """Decoys list no proteins. They get made-up ones, or else every target protein would pass."""
     proteins, stand_ins = column(header, "Proteins"), "REV__" + column(header, "Sequence")
     if has(header, "Protein group IDs"):
         groups = column(header, "Protein group IDs").replace("", None)

@@ -13,7 +13,7 @@ from batchbrew.formats.psms.precursors import number
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import Export
 
-_SIGNS = {"peptidoform", "precursor_charge", "observed_mz", "additional_scores"}
+_TELLTALE_COLUMNS = {"peptidoform", "precursor_charge", "observed_mz", "additional_scores"}
 _LISTS = ("additional_scores", "psm_metavalues")
 _PREFIX = "meta:"
 _PREVIEW_ROWS = 20_000
@@ -43,7 +43,7 @@ col = pl.col
 
 
 def recognise(header: Header) -> Export | None:
-    if not set(header.columns) >= _SIGNS:
+    if not set(header.columns) >= _TELLTALE_COLUMNS:
         return None
     spectra = [
         col(name).replace("", None) for name in present(header, "spectrum_reference", "scan")
@@ -74,10 +74,10 @@ def recognise(header: Header) -> Export | None:
 def with_score_columns(table: pl.LazyFrame) -> pl.LazyFrame:
     """An OpenMS table gains a column `meta:NAME` for each score. Any other stays as it is."""
     schema = table.collect_schema()
-    if not set(schema) >= _SIGNS:
+    if not set(schema) >= _TELLTALE_COLUMNS:
         return table
     nested = [name for name in _LISTS if _is_named_values(schema.get(name))]
-    # What `score` is, a search engine's or a q-value, only `score_type` says.
+    # `score` may be a q-value, so it is used only under the name that `score_type` gives it.
     sources = [*nested, *["score_type", "score"] * ({"score_type", "score"} <= set(schema))]
     if not sources:
         return table
@@ -113,6 +113,7 @@ def _entries(table: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def _spread(columns: Mapping[str, str], rows: pl.Series) -> pl.Series:
+    """Pivot each row's named values into a struct. `columns` maps a name to its field."""
     order = list(dict.fromkeys(columns.values()))
     places = np.array([order.index(name) for name in columns.values()])
     matrix = np.full((len(order), len(rows)), np.nan)

@@ -7,9 +7,9 @@ from batchbrew.formats.psms.engines.file_pairs import label_by_file, search_name
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.exports import SOURCE, Export
 
-# What follows the charge in an identifier is the rank, which MS-GF+ also puts in the middle.
+# A PSMId ends in scan, charge and rank. Without the rank, a spectrum's matches share one id.
 _RANK = r"([_.]\d+[_.]\d\d?)_-?\d{1,3}$"
-_MSGF_RANK = r"(_SII_\d+)_\d+_"
+_MSGF_RANK = r"(_SII_\d+)_\d+_"  # MS-GF+ repeats the rank in the middle
 col = pl.col
 
 
@@ -38,7 +38,7 @@ def recognise(header: Header) -> Export | None:
 
 
 def _mokapot(header: Header) -> Export:
-    """Its other columns are those of the PIN, which have usual names."""
+    """mokapot keeps the PIN's other columns, which are found by their usual names."""
     text = {"score": column(header, "mokapot score")}
     if not present(header, "Label", "is_decoy", "is_target", "target"):
         text["is_decoy"] = label_by_file()

@@ -28,12 +28,12 @@ def recognise(header: Header) -> Export | None:
         {"peptidoform": bare, "proteins": accessions.list.join(LIST_SEPARATOR)},
         {"length": length(bare), **charges(charge)},
         match_scores(scores),
-        {"charge": charge, **_by_source()},
+        {"charge": charge, **_mz_and_minutes()},
     )
 
 
-def _by_source() -> dict[str, pl.Expr]:
-    """psm_utils leaves each time in its engine's unit, and some of its m/z are masses."""
+def _mz_and_minutes() -> dict[str, pl.Expr]:
+    """psm_utils keeps each engine's unit of time, and for some engines its m/z is a mass."""
     source = col("source").cast(pl.String).str.to_lowercase().fill_null("")
     per_minute = source.replace_strict(_UNITS_PER_MINUTE, default=None, return_dtype=pl.Float64)
     in_title = col("spectrum_id").cast(pl.String).str.extract(r"RTINSECONDS=([\d.]+)")
