@@ -58,6 +58,15 @@ def test_input_work_and_output_in_s3(table_format, bucket, pins):
     assert not [name for name in bucket.fs.find("lab") if "work" in name or ".batchbrew" in name]
 
 
+def test_an_export_reaches_s3_and_leaves_no_draft(bucket, pins, tmp_path):
+    bb.rescore(pins[0], out=tmp_path / "result")
+    options = {"to": "psm-utils", "fixed": "none", "mass_check": False}
+    for out in (tmp_path / "psms.tsv", "s3://lab/export/psms.tsv"):
+        bb.export(tmp_path / "result", out=out, **options)
+    assert bucket.fs.find("lab/export") == ["lab/export/psms.tsv"]
+    assert (bucket / "export/psms.tsv").read_bytes() == (tmp_path / "psms.tsv").read_bytes()
+
+
 def test_candidate_sets_in_s3(bucket, tmp_path):
     table = candidate_table(600)
     table.write_parquet(tmp_path / "table.parquet")
