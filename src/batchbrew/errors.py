@@ -47,6 +47,11 @@ def in_words(items: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(most)} {conjunction} {last}" if most else last
 
 
+def counted(n: int, noun: str) -> str:
+    """Such as "1 run" or "2,000 spectra"."""
+    return f"{n:,} {noun if n == 1 else f'{noun}s'.replace('spectrums', 'spectra')}"
+
+
 def as_percent(share: float) -> str:
     """With the digits that it needs: 1%, 0.5%."""
     return f"{100 * share:g}%"

@@ -207,7 +207,7 @@ def test_similarity_tells_lists_of_like_structures_from_the_rest():
             "missing from all",
         ),
         (KNOWN.with_columns(KNOWN["score"].clone().scatter(5, None)), [], "line 7, column 'score'"),
-        (KNOWN, ["--alpha", "1"], "alpha must lie between"),
+        (KNOWN, ["--alpha", "1"], "--alpha must lie between"),
         (KNOWN.drop("is_correct"), [], "no column 'is_correct'"),
         (KNOWN.rename({"score": "probability"}), [], "not between 0 and 1"),
         (KNOWN, ["--condition-on", "similarity"], "no column 'smiles'"),

@@ -80,7 +80,7 @@ def test_datasets_give_what_predict_gives_and_write_nothing(tmp_path):
     assert_frame_equal(sets, expected.sets, check_row_order=False)
     assert_frame_equal(molecules, expected.molecules, check_row_order=False)
     assert found.summary == expected.summary
-    assert found.n_molecules == (molecules["qvalue"] <= 0.15).sum() > 0
+    assert (molecules["qvalue"] <= 0.15).any()
     assert (spectra["formula_qvalue"].is_null() == (spectra["level"] == "structure")).all()
     assert spectra["formula_adduct"].equals(spectra["adduct"])
 

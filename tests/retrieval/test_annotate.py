@@ -202,7 +202,9 @@ def test_standards_stand_in_for_a_library(annotate):
 
 @pytest.mark.parametrize("given", [{}, {"structures": POOL}, {"standards": LIBRARY}])
 def test_something_must_calibrate(given):
-    with pytest.raises(bb.InputError, match="Give a library, or both structures and standards"):
+    with pytest.raises(
+        bb.InputError, match="Give a `library`, or both `structures` and `standards`"
+    ):
         bb.annotate(STUDY, **given)
 
 

@@ -8,23 +8,30 @@ from batchbrew.cli.common import JobCommand, ion_options, job_keywords, spectrum
 
 @click.command(cls=JobCommand)
 @click.option(
-    "--library", multiple=True, metavar="FILE", help="Reference spectra. Can be repeated."
+    "--library", multiple=True, metavar="FILE", help="Reference spectra to match. Can be repeated."
 )
 @click.option(
-    "--structures", multiple=True, metavar="FILE", help="A table of SMILES, .smi or .sdf."
+    "--structures",
+    multiple=True,
+    metavar="FILE",
+    help="Structures to rank for features without a match: a table of SMILES, .smi or .sdf.",
 )
 @click.option(
     "--standards",
     multiple=True,
     metavar="FILE",
-    help="Known spectra, measured like the study, to calibrate on [the library's].",
+    help="Known spectra, measured like the study, to calibrate on [the library].",
 )
-@click.option("--fdr", type=float, help="Within each level [0.1].")
+@click.option(
+    "--fdr", type=float, help="The share of wrong annotations to allow within each level [0.1]."
+)
 @click.option("--alpha", type=float, help="The share of shortlists that may miss the truth [0.1].")
 @ion_options("H, Na and NH4; or -H, Cl and formate")
 @spectrum_options
 def annotate(spectra: tuple[str, ...], **options: Any) -> None:
     """Give each feature of a study a library match, a structure or a formula, at a chosen FDR.
+
+    SPECTRA are the study's MS2 spectra: MGF, MSP, mzML, GNPS JSON or tables.
 
     \b
     Examples:

@@ -9,7 +9,11 @@ from batchbrew.cli.common import JobCommand, candidate_options, job_keywords
 @click.command(cls=JobCommand)
 @click.argument("tables", nargs=-1, required=True, metavar="TABLE...")
 @click.option("--calibration", required=True, metavar="DIR", help="The result of `calibrate`.")
-@click.option("--reweight", is_flag=True, help="Correct for spectra unlike the calibration set.")
+@click.option(
+    "--reweight",
+    is_flag=True,
+    help="Correct the sets, but not the q-values, for spectra unlike the calibration set.",
+)
 @candidate_options
 def predict(tables: tuple[str, ...], calibration: str, **options: Any) -> None:
     """Cut candidate lists to shortlists, and give each top candidate a q-value.

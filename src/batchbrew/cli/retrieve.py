@@ -8,13 +8,24 @@ from batchbrew.cli.common import JobCommand, ion_options, job_keywords, spectrum
 
 @click.command(cls=JobCommand)
 @click.option(
-    "--candidates", required=True, metavar="FILE", help="JSON lists, or a table of SMILES."
+    "--candidates",
+    required=True,
+    metavar="FILE",
+    help="Structures to search (a table of SMILES, .smi or .sdf), or JSON lists of them.",
 )
-@click.option("--model", metavar="DIR", help="The result of `train` [fragment evidence alone].")
-@click.option("--by", type=click.Choice(["mass", "formula"]), help="How to search a table [mass].")
+@click.option(
+    "--model",
+    metavar="DIR",
+    help="The result of `train`, for better scores [fixed rules of fragmentation].",
+)
+@click.option(
+    "--by",
+    type=click.Choice(["mass", "formula"]),
+    help="What a structure must share with a spectrum to be its candidate [mass].",
+)
 @ion_options("protons gained or lost")
 @click.option("--max-candidates", type=int, metavar="N", help="Keep the N best of each list [all].")
-@click.option("--fold", metavar="NAME", help="Take only the spectra of this fold.")
+@click.option("--fold", metavar="NAME", help="Take only the spectra of this fold of `split`.")
 @spectrum_options
 def retrieve(spectra: tuple[str, ...], **options: Any) -> None:
     """Score candidate structures for spectra, for `calibrate` and `predict`.

@@ -11,9 +11,12 @@ from batchbrew.cli.common import JobCommand, job_keywords, spectrum_options
     "--members",
     type=int,
     metavar="N",
-    help="Networks that predict fingerprints; 0 is quickest [2].",
+    help="Neural networks that predict fingerprints. With 0, training is quickest and the same "
+    "library can calibrate [2].",
 )
-@click.option("--epochs", type=int, metavar="N", help="Passes over the spectra [20].")
+@click.option(
+    "--epochs", type=int, metavar="N", help="Each network's passes over the spectra [20]."
+)
 @spectrum_options
 def train(spectra: tuple[str, ...], **options: Any) -> None:
     """Learn from annotated spectra how to rank candidates.

@@ -14,7 +14,7 @@ from batchbrew.conformal.predict.job import apply_rule
 from batchbrew.conformal.rule import FILES, Rule
 from batchbrew.conformal.settings import Settings
 from batchbrew.engine.job import JobOptions, start_job
-from batchbrew.errors import require
+from batchbrew.errors import as_percent, require
 from batchbrew.formats.io.paths import PathLike, as_path
 from batchbrew.formats.results import documents, output
 from batchbrew.formats.tables.frames import Files, Frame, Kind
@@ -111,7 +111,7 @@ class Calibration:
         out = options.get("out")
         require(
             out is None or not (as_path(out) / FILES[0]).exists(),
-            f"{out} holds a calibration, which the result would replace. Choose another folder.",
+            f"{out} holds a calibration, which the result would replace. Choose another `out`.",
         )
 
         def recipe() -> object:
@@ -136,8 +136,8 @@ class Calibration:
     def __repr__(self) -> str:
         settings = self.rule.settings
         return (
-            f"<Calibration: {1 - settings.alpha:.0%} coverage by {settings.nonconformity} and "
-            f"{settings.method}, from {self.rule.spectra.height:,} spectra>"
+            f"<Calibration: {as_percent(1 - settings.alpha)} coverage by {settings.nonconformity} "
+            f"and {settings.method}, from {self.rule.spectra.height:,} spectra>"
         )
 
 
@@ -176,17 +176,21 @@ def calibrate(
     alpha
         The share of sets that may miss the truth.
     nonconformity
-        "lac", "aps" or "raps". `randomized` draws the last two at random within a candidate.
+        "lac" gives the smallest sets. "aps" adapts their size to each spectrum's difficulty, and
+        "raps" also holds back long ones. `randomized` makes these two smaller by a random draw.
     method
-        "marginal", "cluster" or "neighbors".
+        One threshold for each "cluster" of like spectra, one for all ("marginal"), or one from
+        each spectrum's nearest "neighbors", which has no guarantee.
     condition_on
         "confidence", "precursor_mz", "n_candidates", "similarity", any column, or several.
     features
         The evidence to combine. By default `probability`, or else `score` and every `evidence_*`.
     allow_empty
         Give the textbook sets, which need not hold the top candidate.
-    lower_is_better, temperature
-        For the first feature, and for a softmax that is not to be fitted.
+    lower_is_better
+        Whether a low value of the first feature is the better one.
+    temperature
+        Divide the scores by this before the softmax, in place of fitting their weights.
     coverage_probability
         Make coverage hold with this probability over calibration sets, not just on average.
     unknowns_in_training

@@ -1,13 +1,7 @@
-"""Calibration and prediction as steps of another job, on rows like `retrieve`'s candidates.
-
-rule, _ = calibrated(standards)
-found = shortlisted(unknowns, rule, fdr=0.1)
-"""
+"""Calibration and prediction as steps of another job, on rows like `retrieve`'s candidates."""
 
 from dataclasses import dataclass
 from typing import Any
-
-import polars as pl
 
 from batchbrew.conformal.calibrate.job import learn_rule
 from batchbrew.conformal.lists.tables import CandidateRows
@@ -28,8 +22,6 @@ class Shortlists:
     """
     sets: Dataset
     molecules: Dataset
-    n_molecules: int
-    """Those that pass the FDR among molecules."""
     summary: dict[str, Any]
     """As `predict`'s, so its `formulas_accepted` counts the structures' formulas too."""
 
@@ -54,15 +46,13 @@ def calibrated(
 
 
 def shortlisted(unknowns: Dataset, rule: Rule, fdr: float) -> Shortlists:
-    """There must be at least one row. Nothing is written."""
+    """Apply the rule to at least one row, and give each spectrum a level. Nothing is written."""
     applied = apply_rule(unknowns.engine, rule, CandidateRows(unknowns), False, {})
     assert applied.molecules is not None
     spectra = with_levels(applied.spectra, applied.placings, fdr)
-    passing = applied.molecules.select((pl.col("qvalue") <= fdr).sum())
     return Shortlists(
         spectra.map(shown, also=("level", "formula_adduct", "formula_mass_error_ppm")),
         Dataset.of(unknowns.engine, [part.piece for part in applied.sets]),
         applied.molecules,
-        int(passing.collect("Counting molecules").to_series().sum()),
         applied.summary,
     )

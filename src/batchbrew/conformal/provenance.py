@@ -1,6 +1,6 @@
-"""A calibration holds only for scores that were made as its own were.
+"""Check that new scores were made like the calibration's, since it holds only for those.
 
-What is not known is never refused: another tool's table does not say how it was made.
+Tables that do not say how they were made, such as another tool's, are never refused.
 """
 
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ _SIGNIFICANCE = 0.001
 
 
 @dataclass
-class Found:
-    """What the input said of itself while it was read."""
+class InputOrigin:
+    """What the input says of how it was scored."""
 
     marks: list[Marks] = field(default_factory=list)
     evidence_columns: tuple[str, ...] | None = None
@@ -39,16 +39,18 @@ class Provenance:
     evidence_columns: tuple[str, ...] | None = None
     """None if the features were named, so that other columns do not matter."""
     trained_truths: tuple[int, ...] = (0, 0)
-    """Spectra whose true candidate the model was trained on, out of those with one."""
+    """How many spectra's true molecule the model was trained on, and of how many spectra."""
     trained_lists: tuple[int, ...] = (0, 0)
-    """Spectra with any such candidate, out of all."""
+    """How many lists hold any molecule that it was trained on, and of how many lists."""
 
     @classmethod
-    def of(cls, found: Found, features: Sequence[str], unknowns_in_training: bool) -> "Provenance":
+    def of(
+        cls, origin: InputOrigin, features: Sequence[str], unknowns_in_training: bool
+    ) -> "Provenance":
         uses_model = not features or any(
             name in MODEL_EVIDENCE or not name.startswith("evidence_") for name in features
         )
-        stamps = found.stamps()
+        stamps = origin.stamps()
         for stamp in stamps[1:]:
             differences = _differences(stamps[0], stamp, uses_model)
             require(
@@ -56,8 +58,8 @@ class Provenance:
                 f"The candidates were not all scored alike: {differences}. Retrieve them all with "
                 "the same model and options.",
             )
-        stated = next(iter(stamps), None), uses_model, None if features else found.evidence_columns
-        if not uses_model or (spectra := found.training()) is None:
+        stated = next(iter(stamps), None), uses_model, None if features else origin.evidence_columns
+        if not uses_model or (spectra := origin.training()) is None:
             return cls(*stated)
         spectra = spectra.filter("has_truth")
         trained = spectra.filter("trained_truth")["spectrum_id"].sort()
@@ -66,27 +68,30 @@ class Provenance:
             f"The model was trained on the molecules of {len(trained):,} of the {spectra.height:,} "
             f"calibration spectra ({listing(trained, 3)}). It knows those far better than new "
             "molecules, for which sets and q-values would be wrong. Leave out the spectra whose "
-            "correct candidate has `in_training`, or split by molecule or by scenario S2 and train "
+            "correct candidate is 'in_training', or `split` with `scenario=\"S2\"` and train "
             "again. Only if the model was trained on the unknowns' molecules too, give "
-            "unknowns_in_training.",
+            "`unknowns_in_training=True`.",
         )
         return cls(*stated, _count(spectra["trained_truth"]), _count(spectra["trained_candidate"]))
 
     def notes(self) -> list[str]:
         model = settings_of(self.scored_by or "").get("model", "none")
         if self.trained_truths[0]:
-            return ["This calibration holds only for molecules that the model was trained on."]
+            return [
+                "With `unknowns_in_training=True`, sets and q-values hold only for molecules that "
+                "the model was trained on. For new ones, calibrate on molecules it has not seen."
+            ]
         if self.uses_model and model != "none" and not self.trained_lists[1]:
             return [
                 "It is not known which molecules the model was trained on. If the calibration has "
                 "any of them, it does not hold for new molecules. Train and retrieve again, and "
-                "keep the column `in_training`, to have this checked."
+                "keep the column 'in_training', to have this checked."
             ]
         return []
 
-    def check(self, found: Found) -> list[str]:
+    def check(self, origin: InputOrigin) -> list[str]:
         """Refuse new scores that are known to be of another kind. Returns notes."""
-        stamps = found.stamps()
+        stamps = origin.stamps()
         for stamp in stamps:
             differences = _differences(stamp, self.scored_by or stamp, self.uses_model)
             require(
@@ -94,23 +99,27 @@ class Provenance:
                 f"These candidates were not scored as the calibration's were: {differences}. "
                 "Retrieve both with the same model and options.",
             )
-        if self.evidence_columns is not None and found.evidence_columns is not None:
-            extra = sorted(set(found.evidence_columns) - set(self.evidence_columns))
+        if self.evidence_columns is not None and origin.evidence_columns is not None:
+            extra = sorted(set(origin.evidence_columns) - set(self.evidence_columns))
             require(
                 not extra,
                 f"These candidates have {listing(extra)}, and the calibration's had not, so they "
                 "were scored otherwise. Calibrate on candidates like these. If the other columns "
-                "were made alike, name them as features when you calibrate.",
+                "were made alike, name them in `features` when you calibrate.",
             )
-        if self.trained_truths[0] and (spectra := found.training()) is not None:
-            _require_as_familiar(spectra["trained_truth"], self.trained_truths, "the true molecule")
+        if self.trained_truths[0] and (spectra := origin.training()) is not None:
+            _require_as_often_trained_on(
+                spectra["trained_truth"], self.trained_truths, "the true molecule"
+            )
             unknown = spectra.filter(~pl.col("has_truth"))
-            _require_as_familiar(unknown["trained_candidate"], self.trained_lists, "any candidate")
+            _require_as_often_trained_on(
+                unknown["trained_candidate"], self.trained_lists, "any candidate"
+            )
         if self.scored_by and not stamps:
             return [
                 *self.notes(),
-                "These candidates do not say how they were scored. The calibration holds only "
-                f"for scores by {self.scored_by}.",
+                "These candidates do not say how they were scored, and sets and q-values hold only "
+                f"for scores by {self.scored_by}. Keep the column 'scored_by' to have it checked.",
             ]
         return self.notes()
 
@@ -128,8 +137,11 @@ def _count(flags: pl.Series) -> tuple[int, int]:
     return int(flags.sum()), flags.count()
 
 
-def _require_as_familiar(flags: pl.Series, calibrated: Sequence[int], what: str) -> None:
-    """Fisher's exact test, and a margin because spectra of one molecule are not independent."""
+def _require_as_often_trained_on(flags: pl.Series, calibrated: Sequence[int], what: str) -> None:
+    """Refuse new spectra whose molecules the model knows less often than the calibration's.
+
+    The drop must pass Fisher's exact test and a margin, as spectra of one molecule are dependent.
+    """
     from scipy.stats import hypergeom
 
     (n_trained, n), (n_trained_before, n_before) = _count(flags), calibrated
@@ -139,7 +151,7 @@ def _require_as_familiar(flags: pl.Series, calibrated: Sequence[int], what: str)
     chance = hypergeom.cdf(n_trained, n + n_before, n_trained + n_trained_before, n)
     require(
         share >= before - _TOLERATED_DROP or chance > _SIGNIFICANCE,
-        f"The calibration was made with unknowns_in_training, but the model was trained on {what} "
-        f"for only {share:.0%} of {n:,} new spectra, against {before:.0%} in the calibration. "
-        "Calibrate on molecules that the model was not trained on.",
+        "The calibration was made with `unknowns_in_training=True`, but the model was trained on "
+        f"{what} for only {share:.0%} of {n:,} new spectra, against {before:.0%} in the "
+        "calibration. Calibrate on molecules that the model was not trained on.",
     )

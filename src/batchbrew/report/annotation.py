@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
 
+from batchbrew.errors import as_percent, counted
 from batchbrew.report import drawings
 from batchbrew.report.molecules import absent_share, set_sizes, shift_section
 from batchbrew.report.page import Share, page, section, table
@@ -11,8 +12,8 @@ from batchbrew.report.page import Share, page, section, table
 _MEANINGS = {
     "library": "The spectrum matches a reference spectrum of this molecule.",
     "structure": "No library match, but one structure of the database stands out.",
-    "formula": "The formula passes, but no one structure does. The table sets has a shortlist.",
-    "unknown": "Nothing passes. If the feature has candidates, the table sets has a shortlist.",
+    "formula": "The formula passes, but no one structure does. The table 'sets' has a shortlist.",
+    "unknown": "Nothing passes. If the feature has candidates, the table 'sets' has a shortlist.",
 }
 _NUMBERS = {
     "qvalue": "q-value {:.2g}",
@@ -45,7 +46,7 @@ def _answer(summary: Mapping[str, Any]) -> str:
     levels, n_runs = summary["levels"], summary["n_runs"]
     library, structure, formula = (levels.get(name, 0) for name in list(_MEANINGS)[:3])
     runs = f" in {n_runs:,} runs" if n_runs > 1 else ""
-    features = _counted(summary["n_features"], "feature")
+    features = counted(summary["n_features"], "feature")
     return (
         f"Annotated {library + structure + formula:,} of {features}"
         f"{runs} at {_fdr(summary)} FDR: {library:,} by the library, {structure:,} by structure "
@@ -56,15 +57,11 @@ def _answer(summary: Mapping[str, Any]) -> str:
 def _molecules(summary: Mapping[str, Any]) -> str:
     if (n := summary.get("n_molecules")) is None:
         return ""
-    return f"{_counted(n, 'molecule')} pass{'es' * (n == 1)} {_fdr(summary)} FDR among molecules."
-
-
-def _counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"{counted(n, 'molecule')} pass{'es' * (n == 1)} {_fdr(summary)} FDR among molecules."
 
 
 def _fdr(summary: Mapping[str, Any]) -> str:
-    return f"{100 * summary['fdr']:.4g}%"
+    return as_percent(summary["fdr"])
 
 
 def _sections(summary: Mapping[str, Any]) -> Iterator[str]:
@@ -83,13 +80,13 @@ def _sections(summary: Mapping[str, Any]) -> Iterator[str]:
     )
     yield section("Levels", text, f'<div class="levels">{table(rows)}</div>')
     if best := summary["best"]:
-        text = "Blue peaks are explained, and grey ones are not. The table features has all rows."
+        text = "Blue peaks are explained, and grey ones are not. The table 'features' has all rows."
         yield section("Best annotations", text, *map(_hit, best))
     for polarity, sets in summary["sets"].items():
         text = (
-            f"{_counted(sets['n_spectra'], 'shortlist')}, with {sets['mean_set_size']:.1f} of "
+            f"{counted(sets['n_spectra'], 'shortlist')}, with {sets['mean_set_size']:.1f} of "
             f"{sets['n_candidates'] / sets['n_spectra']:.1f} candidates on average. They aim to "
-            f"hold the truth {100 * (1 - sets['settings']['alpha']):.4g}% of the time, if it is "
+            f"hold the truth {as_percent(1 - sets['settings']['alpha'])} of the time, if it is "
             f"listed. {absent_share(sets)}"
         )
         yield section(f"Shortlists of {polarity} ions", text, set_sizes(sets))

@@ -20,7 +20,7 @@ def structure(smiles: str | None) -> str:
     if not (words := (smiles or "").split()):
         return ""
     try:
-        molecule = structures.parse_smiles(words[0])  # what follows could label atoms
+        molecule = structures.parse_smiles(words[0])  # text after a blank could label atoms
         if molecule is None or molecule.GetNumAtoms() > _MOST_ATOMS:
             return ""
         drawing = structures.rdkit("Chem.Draw.rdMolDraw2D")

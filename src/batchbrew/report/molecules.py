@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from batchbrew.errors import as_percent, in_words
 from batchbrew.report.page import chart, page, section, table
 
 _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
@@ -11,13 +12,14 @@ _METRICS = ("coverage", "mean_set_size", "median_set_size", "top_1")
 def calibration(summary: Mapping[str, Any]) -> bytes:
     settings = summary["settings"]
     answer = (
-        f"Sets will hold the truth {100 * (1 - settings['alpha']):.4g}% of the time if it "
+        f"Sets will hold the truth {as_percent(1 - settings['alpha'])} of the time if it "
         f"is listed, going by {summary['n_spectra']:,} spectra of "
         f"{summary['n_molecules']:,} molecules."
     )
     text = (
-        f"By {settings['nonconformity']} and {settings['method']}. The top candidate is right for "
-        f"{summary['top_1']:.1%}."
+        f'Made with `nonconformity="{settings["nonconformity"]}"` and '
+        f'`method="{settings["method"]}"`. A higher threshold keeps more candidates. The top '
+        f"candidate is right for {summary['top_1']:.1%} of the calibration spectra."
     )
     sections = [
         section(
@@ -28,7 +30,8 @@ def calibration(summary: Mapping[str, Any]) -> bytes:
     ]
     if summary["weights"]:
         rows = [{"evidence": name, "weight": weight} for name, weight in summary["weights"].items()]
-        sections.append(section("Evidence", "Each column's weight in the softmax.", table(rows)))
+        text = "Candidates are ranked by the sum of these columns, each times its weight."
+        sections.append(section("Evidence", text, table(rows)))
     return page(answer, summary["notes"], sections)
 
 
@@ -45,7 +48,7 @@ def _group_name(number: int, label: str | None) -> str:
 def prediction(summary: Mapping[str, Any]) -> bytes:
     n_spectra, metrics = summary["n_spectra"], summary["metrics"]
     covered = (
-        f"and hold a listed truth for {metrics['coverage']:.1%}"
+        f"and hold {metrics['coverage']:.1%} of the truths that are listed"
         if metrics
         else "for the chosen coverage, if the truth is listed"
     )
@@ -89,12 +92,13 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
             ),
         ]
         text = (
-            f"Groups go by {', '.join(summary['settings']['condition_on'])}. Intervals are 95%, "
-            "from resampling molecules."
+            "Coverage is the share of listed truths that the shortlists hold. Spectra are grouped "
+            f"by {in_words(summary['settings']['condition_on'])}. Intervals are 95%, from "
+            "resampling molecules."
         )
         yield section("Coverage and size", text, *figures * (len(groups) > 1), table(rows))
     else:
-        text = "Coverage can be measured only where the truth is given."
+        text = "To measure coverage, give a column 'is_correct' or a `truth` file."
         yield section("Set size", text, set_sizes(summary))
     levels = {
         "top candidates": summary["accepted"],
@@ -107,7 +111,7 @@ def _prediction_sections(summary: Mapping[str, Any]) -> Iterator[str]:
         if counts
     }
     if accepted:
-        text = "Accepted at each q-value."
+        text = "How many pass at each q-value."
         if (assumed := summary.get("assumed_absent_share")) is not None:
             text += f" The q-values allow for {assumed:.0%} of the truths being absent."
         figure = chart("Accepted annotations", "q-value", "accepted", accepted)
@@ -128,7 +132,7 @@ def set_sizes(summary: Mapping[str, Any]) -> str:
 def shift_section(shift: Mapping[str, Any]) -> str:
     verdict = "They differ" if shift["detected"] else "They show no clear difference"
     if variables := shift.get("variables"):
-        verdict += f" in {' and '.join(variables)}"
+        verdict += f" in {in_words(variables)}"
     return section(
         "Shift",
         "A classifier tells these spectra from the calibration set with an AUC of "
@@ -138,7 +142,7 @@ def shift_section(shift: Mapping[str, Any]) -> str:
 
 def absent_share(summary: Mapping[str, Any]) -> str:
     if (share := summary.get("absent_share")) is None:
-        return "The share of truths absent from the lists cannot be estimated."
+        return "The share of absent truths cannot be estimated, so the q-values assume the worst."
     return f"An estimated {share:.0%} of the truths are absent from the lists."
 
 
@@ -154,7 +158,7 @@ def retrieval(summary: Mapping[str, Any]) -> bytes:
         ),
     }
     problems = (
-        "The table problems lists each case."
+        "The table 'problems' lists each case."
         if summary["notes"]
         else "Nothing was skipped or changed."
     )

@@ -33,7 +33,7 @@ from batchbrew.retrieval.structures.table import UNPARSED
 
 NO_CANDIDATES = SKIPPED + "it has no candidates"
 _PAIRS_PER_TASK = 50_000
-_PAIRS_PER_LIST_ROW = 2  # what it costs to prepare a list, in pairs
+_PAIRS_PER_LIST_ROW = 2  # preparing one candidate costs as much as scoring this many pairs
 _PAIRS_PER_ION = 5
 _SPECTRA_KEPT_TOGETHER = 32
 _MASSES = ("own_mass", "own_charge")
@@ -62,7 +62,7 @@ class BlockPlan:
     chunks: Scattered
     """The distinct structures, to be described."""
     tasks: list[tuple[int, int, list[int]]]
-    """The first row of each one's lists, how many rows they span, and the chunks that it needs."""
+    """For each task: the first row of its lists, their number of rows, and the chunks it needs."""
     n_uncached: int
     has_several_adducts: bool
 
@@ -122,7 +122,7 @@ def score_candidates(
 
 
 def _bundled(scored: Dataset) -> Dataset:
-    """Tasks are short for the sake of resuming, and later stages need not be."""
+    """Join the output of the tasks, which are kept short for resuming, into larger partitions."""
     pieces = [piece for partition in scored.partitions for piece in partition.pieces]
     full = scored.size / (2 * scored.engine.buckets_for(scored.size) - 1)
     groups = bundles(pieces, lambda piece: piece.size, full)
@@ -152,7 +152,7 @@ def _plan(block: Block, store: Store, cache: StructureCache) -> BlockPlan:
 
 
 def _with_tasks(ions: pl.DataFrame) -> pl.DataFrame:
-    """Add `list` and `task`. Only a list with many spectra is divided, and never a spectrum."""
+    """Number the lists, and deal the ions to tasks. Only a list with many spectra is divided."""
     ions = ions.sort("first", "end", *SPECTRUM, "adduct_place").with_columns(
         list=pl.struct("first", "end").rle_id().cast(pl.Int64)
     )
@@ -190,7 +190,11 @@ def _score(
     truths: StructureCache | None,
     is_divided: bool,
 ) -> Piece:
-    """If spectra are divided among tasks, an ion without candidates leaves a row of nulls."""
+    """Score one task's ions.
+
+    With `is_divided`, a spectrum's adducts may be in other tasks. An ion without candidates then
+    leaves a row of nulls, and `_best_adducts` decides whether the spectrum has none.
+    """
     ions, listed = task.ions.read(), task.listed.read()
     is_listed = col("smiles").is_in(listed["smiles"].implode())
     structures = pl.concat(piece.read().filter(is_listed) for piece in task.described)
@@ -228,7 +232,10 @@ def _by_best_adduct(ions: pl.DataFrame, lists: pl.DataFrame) -> tuple[pl.DataFra
 def _with_truths(
     ions: pl.DataFrame, lists: pl.DataFrame, ppm: float, cache: StructureCache
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Standards that a list lacks get a longer copy of it. The last table describes them."""
+    """Give a standard whose list lacks its structure a copy of the list with it.
+
+    Returns the ions, the lists, and the descriptions of the added structures.
+    """
     keys = lists.select("list", truth="inchikey", is_present=True).unique()
     ions = ions.join(keys, on=["list", "truth"], how="left", maintain_order="left")
     is_lacking = col("is_present").is_null() & is_within(ppm)
@@ -267,7 +274,10 @@ def _scored(
 def _no_candidates(
     ions: pl.DataFrame, lists: pl.DataFrame, structures: pl.DataFrame, scorer: Scorer
 ) -> pl.DataFrame:
-    """No rows, but the columns of any other task. Only scoring something tells what they are."""
+    """An empty table with the columns of any other task's.
+
+    They depend on the model, so a made-up spectrum of ethanol is scored to find them.
+    """
     ion = {"run": "", "spectrum_id": "", "adduct": "[M+H]+", "is_negative": False, "list": 0}
     peaks = {"precursor_mz": 47.05, "neutral_mass": 46.04, "mzs": [29.04], "intensities": [1.0]}
     ethanol = describe(["CCO"]).with_columns(
@@ -282,7 +292,7 @@ def _no_candidates(
 
 
 def _with_own_adducts(rows: pl.DataFrame) -> pl.DataFrame:
-    """A structure's own charge stands in for protons."""
+    """Rename the adduct for charged structures: choline's [M+H]+ is [M]+."""
     kinds = rows.select("adduct", "own_charge").filter(col("own_charge") != 0).unique()
     names = {
         f"{name}{charge}": adduct.name(charge)
@@ -294,6 +304,7 @@ def _with_own_adducts(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _best_adducts(rows: pl.DataFrame, log: Log) -> pl.DataFrame:
+    """Keep each candidate once per spectrum, with the adduct that scores best."""
     is_unmatched = col("candidate_id").is_null()
     unmatched = rows.filter(is_unmatched.all().over(SPECTRUM))
     log.note(unmatched, NO_CANDIDATES)

@@ -30,7 +30,7 @@ STRUCTURES_PER_TASK = 2000
 class Input:
     given: Any
     sources: Sequence[Source]
-    """None for a frame or a dict."""
+    """Empty for a frame or a dict."""
 
     @classmethod
     def of(cls, given: Any, kinds: Collection[str] = SPECTRA) -> "Input":
@@ -40,6 +40,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Work:
+    """A running job, with its structure cache and its record of problems."""
+
     job: Job
     given: Any
     """The first input, whose kind of frame the results take."""
@@ -52,7 +54,7 @@ class Work:
         return self.job.engine
 
     def about(self, kind: str) -> "Work":
-        """The same work, for spectra whose problems go by another name."""
+        """The same work, with problems reported under this `kind`, such as "library spectrum"."""
         return replace(self, kind=kind)
 
     def read(self, spectra: Input, extra: Sequence[str] = ()) -> Dataset:
@@ -87,7 +89,7 @@ class Work:
 
     @contextmanager
     def logging(self) -> Iterator[Log]:
-        """For what the driver itself finds."""
+        """A log for problems that the driver finds, outside any task."""
         yield (log := Log(*self._log()))
         if (problems := log.table()) is not None:
             self.problems.add([self.engine.store.put(problems)])
@@ -126,7 +128,10 @@ def opened(
     options: JobOptions,
     settings: object = None,
 ) -> Iterator[Work]:
-    """A job on files resumes if it has `settings`, whose repr holds all else that it depends on."""
+    """Start a job.
+
+    One on files can resume if it has `settings`, whose repr must hold all options.
+    """
     sources = [source for given in inputs for source in given.sources]
     resumes = settings is not None and all(given.sources for given in inputs)
     recipe = [len(given.sources) for given in inputs], REVISION, settings

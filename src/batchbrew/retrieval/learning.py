@@ -1,6 +1,6 @@
-"""Known spectra to the fragment model and the analogues.
+"""Learn the fragment model and the analogues from known spectra.
 
-Neither knows the molecule that it scores, so their library can also calibrate them.
+Neither uses the molecule that it scores, so the same spectra can then calibrate them.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ LEARNED_FROM = (
     *("adduct", "is_negative", "precursor_mz", "mzs", "intensities"),
 )
 _NAME = "Learning"
-_MOST_ENTRIES = 5000  # of a polarity. The analogues take the square of it in memory
+_MOST_ENTRIES = 5000  # per polarity. The analogues' memory grows with its square
 _SPECTRA_PER_ENTRY = 20
 _ENTRY = ("truth", "adduct")
 _GROUP = "entry"
@@ -44,7 +44,7 @@ class Learned:
 
 
 def learn(work: Work, standards: Dataset, fragment_ppm: float, seed: int) -> FingerprintModel:
-    """From ions that fit their structures."""
+    """`standards` are ions whose precursor fits their structure."""
     chosen = sampled(standards, _ENTRY, _MOST_ENTRIES, _SPECTRA_PER_ENTRY, seed)
     entries = chosen.by_key(_NAME, "truth").map(_merged, ppm=fragment_ppm, cache=work.cache)
     entries = entries.checkpoint(_NAME).gathered(_NAME)

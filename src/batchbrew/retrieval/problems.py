@@ -23,10 +23,14 @@ col = pl.col
 
 @dataclass
 class Log:
-    """The problems that one task finds. Every task of a stage makes the same checks in turn."""
+    """The problems that one task finds.
+
+    Checks are numbered to order the notes, so every task of a stage must make the same ones in
+    turn.
+    """
 
     kind: str
-    """What the spectra are called."""
+    """What to call the spectra, such as "feature"."""
     _check: int
     _tables: list[pl.DataFrame] = field(default_factory=list)
 
@@ -78,7 +82,7 @@ class Wording:
 
 @dataclass
 class Problems:
-    """Those of a whole job. They stay in the store, since there may be one for each spectrum."""
+    """The problems of a whole job. They stay in the store, as each spectrum may have one."""
 
     engine: Engine
     wording: Wording = field(default_factory=Wording)
@@ -86,7 +90,7 @@ class Problems:
     _n_stages: int = 0
 
     def first_check(self) -> int:
-        """For the logs of a new stage."""
+        """The number from which a new stage counts its checks."""
         self._n_stages += 1
         return self._n_stages * _CHECKS_PER_STAGE
 
@@ -109,10 +113,10 @@ class Problems:
             return Dataset.of(self.engine, [self.engine.store.put(pl.DataFrame(schema=_SCHEMA))])
         if len(self._parts) > 1 or not self._parts[0].is_whole("item"):
             self._parts = [reduce(add, self._parts).by_key(_NAME, "item")]
-        return self._parts[0].map(_once_each).map(self.wording.rows)
+        return self._parts[0].map(_without_repeats).map(self.wording.rows)
 
 
-def _once_each(rows: pl.LazyFrame) -> pl.LazyFrame:
+def _without_repeats(rows: pl.LazyFrame) -> pl.LazyFrame:
     return rows.sort("check", "problem", "item").unique(
         ["kind", "item", "problem"], keep="first", maintain_order=True
     )

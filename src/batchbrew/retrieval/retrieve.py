@@ -81,7 +81,7 @@ def retrieve(
     """
     require_choice("by", by, ("mass", "formula"))
     require_tolerances(ppm, fragment_ppm)
-    require(max_candidates is None or max_candidates >= 1, "max_candidates must be at least 1.")
+    require(max_candidates is None or max_candidates >= 1, "`max_candidates` must be at least 1.")
     assumed = Assumptions.of(polarity, adducts)
     if not (model is None or isinstance(model, FingerprintModel)):
         model = FingerprintModel.load(model)
@@ -135,7 +135,7 @@ def with_origin(rows: pl.LazyFrame, scored_by: str, trained_on: pl.Series | None
 
 
 def _best(rows: pl.DataFrame, log: Log, most: int, seed: int) -> pl.DataFrame:
-    """A hash settles ties, so that neither the order of a list nor the truth can."""
+    """Keep each spectrum's `most` best. A hash breaks ties, so the order of a list cannot."""
     place = pl.int_range(pl.len()).over(SPECTRUM, order_by=[-pl.col("score"), "draw"])
     draws = seeded(hash_text(rows["candidate_id"]), seed, "cap")
     rows = rows.with_columns(draw=draws).with_columns(place=place)

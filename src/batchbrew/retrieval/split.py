@@ -54,10 +54,10 @@ def split(
         require(
             set(table["fold"]) >= _NEEDED,
             f"There are too few units of the kind {by!r} to fill the folds (units that share "
-            "a spectrum count as one). Split by a finer one.",
+            "a spectrum count as one). Choose a finer one with `by`.",
         )
         summary = {"job": "split", "folds": dict(sorted(table["fold"].value_counts().rows()))}
-        return work.finish({"spectra": [work.job.engine.store.emit(table)]}, summary, {})["spectra"]
+        return work.finish({"spectra": [work.engine.store.emit(table)]}, summary, {})["spectra"]
 
 
 def _structure_clusters(molecules: pl.DataFrame) -> pl.DataFrame:
@@ -106,7 +106,7 @@ def _copies(spectra: pl.DataFrame) -> pl.Series:
         )
         .sort("row", "mz", "height")
         .group_by("row")
-        # Unrelated molecules may share a peak or two.
+        # Unrelated molecules may share a peak or two, so such spectra must share a precursor too.
         .agg("mz", "height", precursor=pl.when(pl.len() < 3).then(pl.col("precursor_mz").first()))
         .select("row", first=pl.col("row").min().over("mz", "height", "precursor"))
     )
@@ -121,7 +121,11 @@ def _joined(units: pl.Series, copies: pl.Series) -> pl.Series:
 
 
 def _folds_of_copies(spectra: pl.DataFrame, scenario: str, seed: int, log: Log) -> pl.Series:
-    """Only copies of one molecule flatter a model, so the others may part if folds stay empty."""
+    """Assign folds so that identical spectra share one.
+
+    If that leaves a fold empty, only copies of the same molecule stay together, since only those
+    flatter a model.
+    """
     copies = _copies(spectra)
     folds = _assign_folds(spectra, copies, scenario, seed)
     if _NEEDED - set(folds):

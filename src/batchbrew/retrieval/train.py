@@ -36,7 +36,7 @@ def train(
     `members` networks predict fingerprints. They remember their training molecules, which the rest
     of a model does not, so one with `members=0` can be calibrated on its own library.
     """
-    require(members >= 0 and epochs >= 1, "members must be at least 0, and epochs at least 1.")
+    require(members >= 0 and epochs >= 1, "`members` must be at least 0, and `epochs` at least 1.")
     with opened([given := Input.of(spectra)], FILES, cache_dir, options) as work:
         rows = work.require_any(work.read(given), "No spectrum can be used.")
         if rows.select(pl.col("fold").count()).collect("Folds")["fold"].sum():
@@ -61,7 +61,7 @@ def _network(work: Work, spectra: Dataset, members: int, epochs: int, seed: int)
     table = table.join(structures.select("smiles", "bits"), on="smiles", maintain_order="left")
     peaks, fingerprints = network.binned(table), fingerprint_matrix(table["bits"])
     bins, bits = np.unique(peaks.indices), np.unique(fingerprints.indices)
-    require(len(bins), "No spectrum has a peak below m/z 1005.")
+    require(len(bins), "No spectrum has a peak below m/z 1005 for the network. Give `members=0`.")
     sizes = np.diff(fingerprints.indptr)
     fingerprints.data *= np.repeat(np.sqrt(sizes.mean() / sizes), sizes)
     shared = {"peaks": peaks[:, bins], "fingerprints": fingerprints[:, bits], "epochs": epochs}

@@ -1,4 +1,8 @@
-"""Top hits and their evidence: of lists as they are, by formula, and with their truth hidden."""
+"""Each list's top hit, as a structure and as a formula, and the features that rate it.
+
+Standards give a second hit with their truth hidden. It shows what a hit looks like when the true
+molecule is absent from the list.
+"""
 
 from dataclasses import replace
 
@@ -13,14 +17,14 @@ from batchbrew.stats.linear import weighted_sum
 STRUCTURE, FORMULA = "structure", "formula"
 _LEVELS = pl.Enum([STRUCTURE, FORMULA])
 _Hits = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-"""Spectra, their top hits' features, those hits' features as structures, and which are right."""
+"""Row numbers of spectra, their hits' features, their top structures' features, and `is_right`."""
 N_RELATIVE = 3
 """The first features compare a hit with its rivals. Losing a rival lowers none of them."""
 _SUM_TOLERANCE = 0.01
 
 
 def hit_features(ranked: Ranked) -> np.ndarray:
-    """Spectra × features. A probability speaks for itself, and is the only one."""
+    """Spectra × features. If the input is a probability, that is the only feature."""
     lists, top = ranked.lists, ranked.confidence
     if ranked.ranker.weights is None:
         return np.minimum(top, 1)[:, None]
@@ -34,7 +38,7 @@ def _second_best(block: Block) -> np.ndarray:
 
 
 def best_by_formula(lists: Lists, ranker: Ranker) -> np.ndarray:
-    """The cells of the best candidate of each formula."""
+    """The cell of each formula's best candidate, in each list. A hash decides ties."""
     owners, cells = lists.owners, np.arange(lists.table.height)
     pairs = combine(lists.keys[owners], lists.candidate_keys(cells, owners))
     columns = {
@@ -96,7 +100,7 @@ def _top_hits(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> 
 
 
 def _hidden(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> _Hits:
-    """A list with nothing but its truth gives no hit, as such an unknown would give no list."""
+    """The hits that are left without the truth. A list that held nothing else gives none."""
     if ranker.weights is not None:
         rivals, kept = lists.of_cells(np.flatnonzero(~lists.is_correct))
         return _top_hits(rivals, ranker, spectra[kept], level)
@@ -106,18 +110,23 @@ def _hidden(lists: Lists, ranker: Ranker, spectra: np.ndarray, level: str) -> _H
 
 
 def _with_true_formulas(lists: Lists, formulas: pl.Series) -> Lists:
+    """Count every candidate with the truth's formula as correct."""
     rows = pl.DataFrame({"owner": lists.owners, "formula": formulas, "is_true": lists.is_correct})
     is_true = pl.col("is_true").any().over("owner", "formula") & pl.col("formula").is_not_null()
     return replace(lists, correct_cells=np.flatnonzero(rows.select(is_true).to_series()))
 
 
 def _hidden_probabilities(lists: Lists) -> np.ndarray:
-    """The best rival's. If probabilities may be shares of a whole, it grows without the truth."""
+    """The probability that each list's best wrong candidate would have without the truth.
+
+    Probabilities that sum to 1 or less are taken as shares of a whole, so the truth's share goes to
+    its rivals. Others stay as they are.
+    """
     rivals = lists.summable()
     truths = np.bincount(lists.correct_spectra, rivals[lists.correct_cells], len(lists.keys))
     rivals[lists.correct_cells] = 0
     best, rest = np.maximum.reduceat(rivals, lists.starts), np.add.reduceat(rivals, lists.starts)
     excess = rest + truths - 1
     left = np.select([excess < -_SUM_TOLERANCE, excess <= _SUM_TOLERANCE], [1 - truths, rest], 1)
-    # Where the truth had it all, nothing tells how sure a wrong hit would be: it counts as sure.
+    # If the truth had all the probability, this gives 1, which errs on the safe side.
     return np.maximum(best, GRID) / np.maximum(left, GRID)

@@ -2,6 +2,9 @@
 
 A new hit is compared with wrong hits of standards that list their truth, and with the hits of
 standards whose truth is hidden. The two p-values are mixed by the estimated absent share.
+
+A new hit's *place* is the number of standards' hits rated at least as high, so 0 is the best. Its
+p-value depends on nothing else, and counts by place add up over partitions.
 """
 
 from dataclasses import dataclass, field
@@ -21,7 +24,7 @@ _FEWEST_TO_FIT = 20
 MOST_HITS = 50_000
 _RIDGE = 1.0
 _MARGIN_IN_ERRORS = 0.5
-_none = partial(np.zeros, 0)
+_empty = partial(np.zeros, 0)
 
 
 @dataclass(frozen=True)
@@ -32,27 +35,27 @@ class AbsentShare:
     """What the q-values allow for. It errs high."""
 
     def mixed(self, if_listed: np.ndarray, if_absent: np.ndarray) -> np.ndarray:
-        """That the share errs high must never lower a p-value."""
+        """Mix two p-values so that a share which is too high never lowers the result."""
         return if_listed + self.assumed * np.maximum(if_absent - if_listed, 0)
 
 
 @dataclass(frozen=True)
 class Annotator:
-    """Rates top hits, and knows how the standards' hits were rated."""
+    """Rates top hits, and holds the rising ratings of the standards' hits."""
 
     weights: np.ndarray
     right: np.ndarray
     wrong: np.ndarray
-    """With the truth listed."""
+    """Wrong although the truth was listed."""
     hidden: np.ndarray
     spectra_per_molecule: float
-    """Of an average spectrum's molecule. That many hits count as one observation."""
-    # The rest go with `wrong` and `hidden`, hit by hit. Earlier calibrations lack them.
-    wrong_siblings: np.ndarray = field(default_factory=_none)
-    hidden_siblings: np.ndarray = field(default_factory=_none)
+    """How many spectra the average spectrum's molecule has. That many count as one observation."""
+    # These have one value for each of `wrong` or `hidden`. Older calibrations lack them.
+    wrong_siblings: np.ndarray = field(default_factory=_empty)
+    hidden_siblings: np.ndarray = field(default_factory=_empty)
     """For structures: how many spectra the hit's true molecule has."""
-    wrong_as_structures: np.ndarray = field(default_factory=_none)
-    hidden_as_structures: np.ndarray = field(default_factory=_none)
+    wrong_as_structures: np.ndarray = field(default_factory=_empty)
+    hidden_as_structures: np.ndarray = field(default_factory=_empty)
     """For formulas: how the top structure of the same list was rated."""
 
     @classmethod
@@ -78,34 +81,34 @@ class Annotator:
             for part in (listed.filter(top_correct=True), listed.filter(top_correct=False), hidden)
         ]
         right, wrong, absent = (part["rating"].to_numpy() for part in parts)
-        more = {}
+        per_hit = {}
         for name, part in zip(("wrong", "hidden"), parts[1:], strict=True):
             if structures:
                 features = part["structure_features"].to_numpy().T
-                more[f"{name}_as_structures"] = weighted_sum(features, structures.weights)
+                per_hit[f"{name}_as_structures"] = weighted_sum(features, structures.weights)
             else:
-                more[f"{name}_siblings"] = part["siblings"].to_numpy().astype(float)
+                per_hit[f"{name}_siblings"] = part["siblings"].to_numpy().astype(float)
         sizes = np.unique(listed["molecule"].to_numpy(), return_counts=True)[1]
         per_molecule = max(float(sizes @ sizes / max(sizes.sum(), 1)), 1)
-        return cls(weights, right, wrong, absent, per_molecule, **more)
+        return cls(weights, right, wrong, absent, per_molecule, **per_hit)
 
     @cached_property
-    def _steps(self) -> np.ndarray:
+    def _all_ratings(self) -> np.ndarray:
         return np.sort(np.concatenate([self.right, self.wrong, self.hidden]))
 
     def places(self, features: np.ndarray) -> np.ndarray:
-        """How many of the standards' hits are rated at least as high. Nothing else matters."""
+        """For each new hit, how many of the standards' hits are rated at least as high."""
         return self._places(weighted_sum(features.T, self.weights))
 
     def _places(self, ratings: np.ndarray) -> np.ndarray:
-        return len(self._steps) - count_below(self._steps, ratings)
+        return len(self._all_ratings) - count_below(self._all_ratings, ratings)
 
     def counts(self, places: np.ndarray) -> np.ndarray:
-        """These add up over partitions."""
-        return np.bincount(places, minlength=len(self._steps) + 1)
+        """How many hits each place has."""
+        return np.bincount(places, minlength=len(self._all_ratings) + 1)
 
     def absent_share(self, counts: np.ndarray) -> AbsentShare:
-        """Given how many new hits each place has."""
+        """Estimate it from the number of new hits at each place."""
         right, wrong, hidden = map(self._observations, (self.right, self.wrong, self.hidden))
         return _absent_share(counts / self.spectra_per_molecule, right + wrong, hidden)
 
@@ -118,7 +121,7 @@ class Annotator:
 
         def tail(ratings: np.ndarray, siblings: np.ndarray) -> np.ndarray:
             sizes = siblings if len(siblings) else np.full(len(ratings), self.spectra_per_molecule)
-            counts = np.bincount(self._places(ratings), 1 / sizes, len(self._steps) + 1)
+            counts = np.bincount(self._places(ratings), 1 / sizes, len(self._all_ratings) + 1)
             return (1 + np.cumsum(counts)) / (1 + counts.sum())
 
         # The last p-value is the chance of being wrong at all.
@@ -130,10 +133,10 @@ class Annotator:
     def pvalues_of_rest(
         self, share: AbsentShare, structures: "Annotator", n_passing_places: int
     ) -> np.ndarray:
-        """The chance that a formula is also left over, since its structure does not pass."""
+        """As `pvalues`, but a wrong formula counts only if its top structure does not pass."""
 
         def left(ratings: np.ndarray, as_structures: np.ndarray) -> np.ndarray:
-            if not len(as_structures):  # not stored, so all count against the rest
+            if not len(as_structures):  # an older calibration: counting all of them is safe
                 return ratings
             return ratings[structures._places(as_structures) >= n_passing_places]
 
@@ -153,7 +156,7 @@ class Annotator:
 
 @dataclass(frozen=True)
 class Placing:
-    """All new hits of one level among the standards'. The arrays go by place."""
+    """All new hits of one level, counted by place. `pvalues` and `qvalues` are indexed by place."""
 
     annotator: Annotator
     counts: np.ndarray
@@ -168,6 +171,7 @@ class Placing:
 
     @property
     def wrong_share(self) -> float:
+        """The estimated share of all new hits that are wrong."""
         return float(self.pvalues[-1])
 
     @cached_property
@@ -176,16 +180,20 @@ class Placing:
 
 
 def _absent_share(new: np.ndarray, listed: np.ndarray, hidden: np.ndarray) -> AbsentShare:
-    """Where the new hits' mean lies between the two others. Each argument counts by place."""
+    """The new hits are a mixture of hits with the truth listed and with it hidden.
+
+    The share follows from where their mean lies between those two. Each argument counts hits by
+    place.
+    """
     if not new.any() or min(listed.sum(), hidden.sum()) < 2:
         return AbsentShare(None, 1.0)
-    # Squared ranks, since weak hits look alike whether the truth is listed or not.
-    worth = np.linspace(1, 0, len(new)) ** 2
+    # Squaring stresses the strong hits, since weak ones look alike with or without the truth.
+    squared_ranks = np.linspace(1, 0, len(new)) ** 2
 
     def mean_and_variance(counts: np.ndarray) -> tuple[float, float]:
-        mean = np.average(worth, weights=counts)
-        # One more observation of the widest spread keeps a few like hits from looking exact.
-        return mean, (counts @ (worth - mean) ** 2 + 0.25) / counts.sum() ** 2
+        mean = np.average(squared_ranks, weights=counts)
+        # 0.25 is the largest variance on [0, 1]. It keeps a few equal hits from looking exact.
+        return mean, (counts @ (squared_ranks - mean) ** 2 + 0.25) / counts.sum() ** 2
 
     means, variances = np.transpose([mean_and_variance(c) for c in (new, listed, hidden)])
     gap = means[1] - means[2]
@@ -197,7 +205,10 @@ def _absent_share(new: np.ndarray, listed: np.ndarray, hidden: np.ndarray) -> Ab
 
 
 def _weights(tuning: pl.DataFrame, ranker: Ranker) -> np.ndarray:
-    """Of the log-odds that a hit is right. Unfitted: its log share plus its weighted evidence."""
+    """The features' weights in the log-odds that a hit is right.
+
+    With too few hits to fit them, the rating is the log probability plus the weighted evidence.
+    """
     if ranker.weights is None:
         return np.ones(1)
     features, is_right = tuning["features"].to_numpy(), tuning["top_correct"].to_numpy()
@@ -211,5 +222,6 @@ def _weights(tuning: pl.DataFrame, ranker: Ranker) -> np.ndarray:
         weights = fit_logistic(design, is_right, _RIDGE)[:-1]
         if weights[:N_RELATIVE].min() >= 0:
             return weights / spread
-        # Hiding shortens a list. Where lists have a fixed length, the fit must not learn that.
+        # A negative weight would spot hidden truths by their shorter lists, which unknowns need
+        # not have. Drop that feature and fit again.
         spread[weights[:N_RELATIVE].argmin()] = np.inf

@@ -42,14 +42,15 @@ def learn_rule(
     named: Mapping[str, str],
     unknowns_in_training: bool = False,
 ) -> tuple[Rule, dict[str, Any]]:
-    remedy = "Add it, or name other columns as features or to condition on."
+    remedy = "Add it, or name other columns in `features` or `condition_on`."
     variables, required = dict.fromkeys(settings.given_variables), ("is_correct", *settings.roles)
     columns = CandidateColumns(features or None, variables, required, remedy, named)
     evidence = candidates.read(engine, columns)
     is_probability = evidence == (PROBABILITY,)
     require(
         not (is_probability and (settings.lower_is_better or settings.temperature)),
-        "Probabilities are taken as they are: lower_is_better and temperature apply to scores.",
+        "`lower_is_better` and `temperature` apply to scores, and these are probabilities. "
+        "Leave them out.",
     )
     survey = surveyed(candidates, settings.sign)
     ranker, score, share = tuned(engine, candidates, settings, survey, is_probability)
@@ -74,7 +75,7 @@ def learn_rule(
     thresholds = tuple(
         engine.actors.map("Thresholds", group_threshold, clusters, settings=settings)
     )
-    provenance = Provenance.of(candidates.found, features, unknowns_in_training)
+    provenance = Provenance.of(candidates.origin, features, unknowns_in_training)
     rule = Rule(
         settings,
         evidence,
@@ -100,13 +101,16 @@ def score_truths(
     survey: Survey,
     share: float,
 ) -> tuple[pl.DataFrame, ...]:
-    """The spectra that list their truth, and then top hits: those that tune, and the others."""
+    """Four tables: tuning spectra, other spectra, tuning hits and other hits.
+
+    The spectra are those that list their truth, with its nonconformity `score`.
+    """
     ranked, molecules = Ranked(lists, ranker), lists.molecules(survey.ids_are_positions)
     spectra = ranked.spectra(settings.condition_on)
     spectra = spectra.with_columns(score=score.of_truths(ranked), molecule=molecules)
     tunes = is_tuning(molecules, share, settings.seed)
-    is_drawn = uniform(molecules, settings.seed, "hits") < _hit_share(survey)
-    is_drawn &= uniform(lists.keys, settings.seed, "order") < _leading_share(survey, share)
+    is_drawn = uniform(molecules, settings.seed, "hits") < _molecule_share(survey)
+    is_drawn &= uniform(lists.keys, settings.seed, "order") < _spectrum_share(survey, share)
     is_wanted = np.where(tunes, ranker.weights is not None, is_drawn)  # probabilities need no fit
     hits = calibration_hits(ranked, molecules, lists.has_truth & is_wanted)
     hit_tunes = is_tuning(hits["molecule"].to_numpy(), share, settings.seed)
@@ -118,15 +122,15 @@ def score_truths(
     )
 
 
-def _hit_share(survey: Survey) -> float:
+def _molecule_share(survey: Survey) -> float:
     """The share of molecules that q-values rest on. More would only take longer."""
     fewest, most = (count / survey.n_molecules for count in _MOLECULES_FOR_QVALUES)
     return min(max(_CANDIDATES_FOR_QVALUES / survey.n_candidates, fewest), most)
 
 
-def _leading_share(survey: Survey, tuning_share: float) -> float:
-    """Only the first hits in hash order are used, so the driver is spared most of the others."""
-    n_drawn = survey.n_listed * min(_hit_share(survey), 1) * (1 - tuning_share)
+def _spectrum_share(survey: Survey, tuning_share: float) -> float:
+    """The share of those molecules' spectra to draw, since only `MOST_HITS` hits are used."""
+    n_drawn = survey.n_listed * min(_molecule_share(survey), 1) * (1 - tuning_share)
     return _HITS_TO_SPARE * MOST_HITS / n_drawn
 
 

@@ -20,7 +20,7 @@ class Survey:
     ids_are_positions: bool
     """Identifiers such as 1, 2, 3 in every list do not say which spectra share a molecule."""
     n_molecules: int
-    """Of the spectra that list their truth."""
+    """Among the spectra that list their truth."""
     n_listed: int
     n_unlisted: int
     n_candidates: int
@@ -34,11 +34,12 @@ def surveyed(candidates: Candidates, sign: int) -> Survey:
     n_spectra, n_listed, *others = np.sum(counts, axis=0).tolist()
     require(
         n_spectra,
-        "No spectrum has a known truth: is_correct is empty, or the truth file is for others.",
+        "No spectrum has a known truth. Fill in the column 'is_correct', or give a `truth` file "
+        "with these spectra's identifiers.",
     )
     require(
         n_listed,
-        f"The truth is missing from all {n_spectra:,} lists: no row has is_correct. Check that "
+        f"The truth is missing from all {n_spectra:,} lists: no candidate is correct. Check that "
         "the truth and the candidates name molecules alike, or widen the candidate search.",
     )
     are_positions = count_distinct(np.concatenate(ids)) <= max(longest)
@@ -47,7 +48,10 @@ def surveyed(candidates: Candidates, sign: int) -> Survey:
 
 
 def _survey(lists: Lists, store: Store) -> tuple[Any, ...]:
-    """Counts, the longest list, some identifiers, and the molecules by those and without."""
+    """One partition's counts, longest list, some candidate keys, and molecules.
+
+    The molecules come twice, for either answer to whether identifiers are positions.
+    """
     lengths, listed = lists.lengths[lists.has_truth], lists.is_listed
     n_unknown = len(listed) - len(lengths)
     counts = len(lengths), np.count_nonzero(listed), lengths.sum(), lists.n_repeats, n_unknown

@@ -28,11 +28,14 @@ _LARGEST_WEIGHT = 100.0
 def tuned(
     engine: Engine, candidates: Candidates, settings: Settings, survey: Survey, is_probability: bool
 ) -> tuple[Ranker, Nonconformity, float]:
-    """Also the share of molecules that is set aside for this, and for finding clusters."""
+    """The fitted ranker and score, and the share of molecules set aside for tuning.
+
+    Those molecules also define the clusters. The share is 0 if they are too few or not needed.
+    """
     score = score_named(settings.nonconformity)(settings.randomized, settings.seed)
     fits_weights = not is_probability and settings.temperature is None
-    has_use = fits_weights or score.learns or settings.method == "cluster"
-    share = _tuning_share(survey) if has_use and survey.n_molecules >= FEWEST_TO_TUNE else 0.0
+    needs_tuning = fits_weights or score.learns or settings.method == "cluster"
+    share = _tuning_share(survey) if needs_tuning and survey.n_molecules >= FEWEST_TO_TUNE else 0.0
     if is_probability and not score.learns:
         return Ranker(None, settings.seed), score, share
     drawing = {"survey": survey, "share": share or min(FEWEST_TO_TUNE / survey.n_molecules, 1)}

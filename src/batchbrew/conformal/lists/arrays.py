@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.lists.form import ROUNDING, Kept, Lists
-from batchbrew.conformal.provenance import Found
+from batchbrew.conformal.provenance import InputOrigin
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Store, TablePart
 from batchbrew.errors import require
@@ -17,7 +17,7 @@ from batchbrew.formats.molecules.candidates import PROBABILITY, CandidateColumns
 from batchbrew.formats.tables.frames import Frame
 from batchbrew.stats.hashing import combine
 
-_MOST_ROWS = 100_000  # keeps the values per spectrum in cache
+_MOST_ROWS = 100_000  # so that arrays with one value per spectrum fit in the CPU's cache
 
 
 @dataclass
@@ -34,7 +34,7 @@ class ArrayLists(Lists):
         return pl.DataFrame({"spectrum_id": spectra + self.first_row, "candidate_id": columns})
 
     def summable(self) -> np.ndarray:
-        return self.evidence[0].astype(float)  # columns have but one order
+        return self.evidence[0].astype(float)  # the order of an array's columns is fixed
 
     def _columns(self, cells: np.ndarray, spectra: np.ndarray) -> np.ndarray:
         has_gaps = "column" in self.table
@@ -52,31 +52,33 @@ class CandidateArray:
         )
         self.values = values if values.dtype in (np.float32, float) else values.astype(float)
         self.labels = None if labels is None else _checked_labels(np.asarray(labels), values.shape)
-        self.found = Found()
+        self.origin = InputOrigin()
 
     def read(self, engine: Engine, columns: CandidateColumns) -> tuple[str, ...]:
-        """Returns the names of the evidence."""
+        """Divide the array into parts. Returns the names of the evidence."""
         calibrates = "is_correct" in columns.required
         evidence = (PROBABILITY,) if calibrates else columns.evidence or ()
         require(
-            not calibrates or self.labels is not None, "To calibrate on an array, give its labels."
+            not calibrates or self.labels is not None,
+            "To calibrate on an array, give its `labels`.",
         )
         require(len(evidence) == 1, "This calibration combines several columns. Give a table.")
         require(
             not columns.variables and "smiles" not in columns.required,
-            "An array has only confidence and n_candidates to condition on. Give a table.",
+            "An array has only 'confidence' and 'n_candidates' for `condition_on`. Give a table.",
         )
         values, labels = self.values, self.labels
         n_parts = max(engine.buckets_for(values.nbytes), engine.workers)
         step = min(-(-len(values) // n_parts), _MOST_ROWS)
-        facts = 1 if calibrates else 2, evidence == (PROBABILITY,)
+        salt, are_probabilities = 1 if calibrates else 2, evidence == (PROBABILITY,)
         self._engine = engine
         self._parts = [
             _Rows(
                 values[at : at + step],
                 None if labels is None else labels[at : at + step],
                 at,
-                *facts,
+                salt,
+                are_probabilities,
             )
             for at in range(0, len(values), step)
         ]
@@ -165,7 +167,7 @@ def _checked_labels(labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         and labels.dtype.kind in "iuf"
         and -1 <= labels.min() <= labels.max() < shape[1]
         and (labels.dtype.kind != "f" or not (labels % 1).any()),
-        f"labels must give each of the {shape[0]} rows its true column, from 0 to {shape[1] - 1}, "
-        "or -1 if the truth is not listed.",
+        f"`labels` must give each of the {shape[0]} rows its true column, from 0 to "
+        f"{shape[1] - 1}, or -1 if the truth is not listed.",
     )
     return labels.astype(np.int64, copy=False)

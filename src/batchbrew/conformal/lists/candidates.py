@@ -1,4 +1,7 @@
-"""What the caller gave. Jobs `read` it, run stages on `each` part, and `present` the result."""
+"""The caller's candidates, behind one interface.
+
+A job calls `read`, runs its stages on `each` part, and has `present` shape the result.
+"""
 
 from typing import Any
 
@@ -17,7 +20,7 @@ def candidates_of(
 ) -> CandidateArray | CandidateTable:
     is_nested_list = isinstance(given, list) and given and isinstance(given[0], list | tuple)
     if isinstance(given, np.ndarray) or is_nested_list:
-        require(truth is None, "A truth file goes with a table. An array has labels.")
+        require(truth is None, "`truth` goes with a table. With an array, give `labels`.")
         return CandidateArray(given, labels)
-    require(labels is None, "labels go with an array. A table has the column is_correct.")
+    require(labels is None, "`labels` go with an array. Give a table the column 'is_correct'.")
     return CandidateTable(given, truth)

@@ -1,4 +1,4 @@
-"""The details of candidates: the same columns in every partition, and none that is a spectrum's."""
+"""Details such as a candidate's name, made the same in every partition."""
 
 from collections.abc import Collection, Sequence
 
@@ -10,12 +10,15 @@ from batchbrew.formats.molecules.details import DETAILS, detail_column, detail_t
 _AMBIGUOUS = ("name", "identifier")
 
 
-def with_details(rows: Dataset, found: Collection[str], are_ours: bool) -> Dataset:
-    """`rows` has whole lists, and each of the details `found` in some of its partitions."""
+def with_details(rows: Dataset, found: Collection[str], from_retrieve: bool) -> Dataset:
+    """Give each partition all the details `found`. `rows` must hold whole lists.
+
+    In another tool's table, "name" or "identifier" may describe the spectrum. It is then dropped.
+    """
     if not found:
         return rows
     rows = rows.map(_with_only, names=[name for name in DETAILS if name in found])
-    doubtful = [name for name in _AMBIGUOUS if name in found and not are_ours]
+    doubtful = [name for name in _AMBIGUOUS if name in found and not from_retrieve]
     if not doubtful:
         return rows
     votes = rows.map(_votes, names=doubtful).collect("Reading").sum().row(0, named=True)

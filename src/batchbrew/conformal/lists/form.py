@@ -1,4 +1,8 @@
-"""Whole candidate lists, laid end to end. Lists of one length form a matrix to compute on."""
+"""Candidate lists, laid end to end. Lists of one length form a matrix to compute on.
+
+A *cell* is one candidate of one list, numbered through all lists. `spectra` and `owners` are
+numbers of lists.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,7 +20,9 @@ ROUNDING = 1e-6
 """By how much probabilities may miss their bounds."""
 _BLOCK_CELLS = 131_072  # keeps the temporaries in cache
 GRID = 2.0**-40
+"""Multiples of it add up exactly in 64 bits, in whatever order."""
 SHOWN = ("name", "identifier", "smiles", "formula", "adduct", "mass_error_ppm")
+"""The columns that describe a candidate to the reader."""
 _SHOWN = {detail_column(name) if name in DETAILS else name: name for name in SHOWN}
 
 
@@ -48,7 +54,7 @@ class Block:
 
 
 def row_counts(flags: np.ndarray) -> np.ndarray:
-    """NumPy's own sum along rows is slow for narrow ones, and for booleans."""
+    """True values per row. NumPy's own sum is slow for booleans and for narrow rows."""
     if flags.shape[1] <= 8:
         return reduce(np.add, flags.view(np.uint8).T)
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1)
@@ -112,12 +118,12 @@ class Lists:
         return self.columns_at(cells, "run", "spectrum_id", "candidate_id")
 
     def columns_at(self, cells: np.ndarray, *names: str) -> pl.DataFrame:
-        """Of `names`, those that there are."""
+        """These cells' values, in those of the named columns that the table has."""
         present = [name for name in names if name in self.table]
         return self.table[present][cells] if present else pl.DataFrame()
 
     def details(self, cells: np.ndarray) -> pl.DataFrame:
-        """What a reader wants to know of these candidates, as far as the input says."""
+        """Those of the `SHOWN` columns that the input has, for these cells."""
         details = self.columns_at(cells, *_SHOWN)
         return details.rename(_SHOWN, strict=False)
 
@@ -126,7 +132,7 @@ class Lists:
         return np.round(self.evidence[0].astype(float) / GRID) * GRID
 
     def molecules(self, ids_are_positions: bool) -> np.ndarray:
-        """Equal for the spectra of one true molecule. Where that is not known, each is its own."""
+        """A key per list, equal for spectra of one true molecule. An unknown one gets its own."""
         molecules = self.keys.copy()
         if not ids_are_positions and "candidate_key" in self.table:
             owners = self.correct_spectra
@@ -152,7 +158,7 @@ class Lists:
         )
 
     def of_cells(self, cells: np.ndarray) -> tuple["Lists", np.ndarray]:
-        """The lists of these rising cells, and the spectra that are left."""
+        """The lists cut to these rising cells, and the numbers of those that are not empty."""
         lengths = np.diff(np.searchsorted(cells, self.starts), append=len(cells))
         spectra, correct = np.flatnonzero(lengths), cells[self.is_correct[cells]]
         return self._subset(spectra, lengths[spectra], cells, correct), spectra
@@ -160,7 +166,7 @@ class Lists:
     def _subset(
         self, spectra: np.ndarray, lengths: np.ndarray, cells: np.ndarray, correct: np.ndarray
     ) -> "Lists":
-        """It can be ranked, but has no identifiers to report."""
+        """The subset has only the columns that ranking needs."""
         return replace(
             self,
             keys=self.keys[spectra],
@@ -174,7 +180,7 @@ class Lists:
 
 @dataclass
 class Kept:
-    """The cells that stay. Their probabilities are copies, so the caller's array may change."""
+    """The candidates in the sets. Probabilities are copied, so the caller's array may change."""
 
     lists: Lists
     mask: np.ndarray
@@ -197,5 +203,7 @@ class Kept:
 
 
 def repeat_notes(n_repeats: int) -> list[str]:
-    note = f"{n_repeats:,} rows repeat a candidate of their list. Its best row is kept."
+    note = (
+        f"{n_repeats:,} rows repeat a candidate of their list. It counts once, at its best score."
+    )
     return [note] if n_repeats else []

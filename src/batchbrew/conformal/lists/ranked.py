@@ -1,4 +1,4 @@
-"""Lists with probabilities: each one's top candidate, its variables, and how its truth fares."""
+"""Lists with probabilities: each one's top candidate, and the rank of its truth."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,11 +17,11 @@ from batchbrew.stats.linear import weighted_sum
 @dataclass(frozen=True)
 class Ranker:
     weights: tuple[float, ...] | None
-    """Of the evidence in the softmax. None takes the input as probabilities."""
+    """Of each evidence column in the softmax. None if the input is probabilities."""
     seed: int
 
     def sign(self, stated: int) -> int:
-        """Of the first evidence, by which a repeated candidate keeps its best row."""
+        """-1 if low values of the first evidence are better: as fitted, or else as `stated`."""
         return (int(np.sign(self.weights[0])) or stated) if self.weights else stated
 
     def probabilities(self, lists: Lists, block: Block) -> np.ndarray:
@@ -95,7 +95,10 @@ class Ranked:
         return flat
 
     def _top_columns(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
-        """And their probabilities. A hash decides ties, because the truth is often listed first."""
+        """Each list's top column and its probability.
+
+        A hash decides ties, because the truth is often listed first.
+        """
         probabilities = block.probabilities
         top = probabilities.argmax(axis=1)
         highest = probabilities.take(np.arange(0, probabilities.size, block.width) + top)
@@ -112,6 +115,7 @@ class Ranked:
 
 
 def _similarities(smiles: pl.Series, lists: Lists) -> pl.Series:
+    """For each list, the mean Tanimoto similarity between its candidates."""
     bounds = zip(lists.starts.tolist(), lists.lengths.tolist(), strict=True)
     text = smiles.fill_null("").to_list()
     values = [_mean_similarity(tuple(sorted(text[start : start + n]))) for start, n in bounds]

@@ -1,4 +1,4 @@
-"""Files or a frame as lists, wherever the rows of a list lie in the input."""
+"""Files or a frame as candidate lists. A list's rows may lie anywhere in the input."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,7 @@ import polars as pl
 
 from batchbrew.conformal.lists.details import with_details
 from batchbrew.conformal.lists.form import Kept, Lists
-from batchbrew.conformal.provenance import Found
+from batchbrew.conformal.provenance import InputOrigin
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.placement import with_whole_keys
@@ -40,18 +40,20 @@ class _InPartitions:
     _may_have_repeats = True
     """Looking for repeated candidates is slow, so later passes skip it if the first found none."""
 
-    def _keep(self, engine: Engine, parts: Sequence["_Parsed"], where: str) -> tuple[str, ...]:
-        """Returns the names of the evidence."""
+    def _partition(self, engine: Engine, parts: Sequence["_Parsed"], where: str) -> tuple[str, ...]:
+        """Bring each list's rows into one partition. Returns the names of the evidence."""
         layouts = [layout for part in parts for layout in part.layouts]
         require(layouts, f"{where}: there are no candidates to read.")
         _require_alike(layouts, any(part.has_default_runs for part in parts))
-        self.found = Found([m for part in parts for m in part.marks], layouts[0].evidence_columns)
+        self.origin = InputOrigin(
+            [m for part in parts for m in part.marks], layouts[0].evidence_columns
+        )
         chunks = Dataset.of(engine, [chunk for part in parts for chunk in part.chunks])
         rows = with_whole_keys(chunks, "spectrum_key")
         filled = [p for p in rows.partitions if any(piece.rows for piece in p.pieces)]
         details = {name for layout in layouts for name in layout.details}
-        are_ours = all(layout.origin for layout in layouts)
-        self._rows = with_details(replace(rows, partitions=filled), details, are_ours)
+        from_retrieve = all(layout.origin for layout in layouts)
+        self._rows = with_details(replace(rows, partitions=filled), details, from_retrieve)
         return tuple(layouts[0].evidence)
 
     def each(self, name: str, stage: Callable[..., Any], sign: int, **shared: Any) -> list[Any]:
@@ -62,7 +64,6 @@ class _InPartitions:
         return [result for result, _ in done]
 
     def release(self) -> None:
-        """Free what was read."""
         del self._rows
 
 
@@ -76,7 +77,7 @@ class CandidateRows(_InPartitions):
         columns = replace(columns, keeps_integers=True, is_verbatim=True)
         sizes = {"block": engine.budget.block_bytes, "full": engine.budget.partition_bytes}
         parts = self._given.each("Reading", _parse_partition, columns=columns, **sizes)
-        return self._keep(engine, parts, "The search")
+        return self._partition(engine, parts, "The search")
 
     @staticmethod
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
@@ -107,14 +108,17 @@ class CandidateTable(_InPartitions):
         sizes = {"block": engine.budget.block_bytes, "full": full}
         parts = engine.map("Reading", _parse, tasks, columns=columns, **sizes)
         where = listing((str(source.path) for source in self.sources), 3) or "The table"
-        return self._keep(engine, parts, where)
+        return self._partition(engine, parts, where)
 
     @staticmethod
     def hand_over(kept: Kept, store: Store) -> tuple[TablePart | None, Kept | None]:
         return store.emit(kept.table()), None
 
     def present(self, tables: Mapping[str, Any], kept: Sequence[Kept]) -> dict[str, Any]:
-        """For a frame, the tables are sorted frames of its kind."""
+        """The fields of a `Prediction`.
+
+        If the input was a frame, they are sorted frames like it.
+        """
         if not self.sources:
             order = ("run", "spectrum_id", "rank", "candidate_id")
             tables = {

@@ -12,21 +12,21 @@ from batchbrew.conformal.annotations.qvalues import Annotator
 from batchbrew.conformal.lists.form import Kept, Lists, row_counts
 from batchbrew.conformal.lists.ranked import Ranked
 from batchbrew.conformal.rule import Rule
-from batchbrew.conformal.thresholds.groups import Seen
+from batchbrew.conformal.thresholds.groups import SeenValues
 from batchbrew.conformal.thresholds.quantiles import Thresholds
 from batchbrew.conformal.thresholds.shift import Shift
 from batchbrew.engine.store import Piece, Store, TablePart
 
 TOP_FORMULA = "top_formula"
-"""The top candidate's own. Where it has none, the spectrum's `formula` is another's."""
+"""The top candidate's formula. `formula` is that of the best candidate that has one."""
 
 
 class Cutter:
     """What cutting needs of a rule, worked out once for all partitions."""
 
     def __init__(self, rule: Rule, shift: Shift | None = None) -> None:
-        self.rule = replace(rule, spectra=rule.spectra.clear())  # they need not travel
-        self.seen = Seen.of(rule.spectra, rule.settings)
+        self.rule = replace(rule, spectra=rule.spectra.clear())  # tasks do not need them
+        self.seen = SeenValues.of(rule.spectra, rule.settings)
         self.thresholds = Thresholds(rule.thresholds, rule.spectra, rule.settings, shift)
 
     def rank(self, lists: Lists) -> tuple[Ranked, pl.DataFrame]:
@@ -48,7 +48,7 @@ def cut(lists: Lists, store: Store, cutter: Cutter, hand_over: Callable[..., Any
     rule, (ranked, spectra) = cutter.rule, cutter.rank(lists)
     groups = rule.groups.assign(spectra)
     thresholds, flags = cutter.thresholds.for_spectra(spectra, groups)
-    thresholds, flags = cutter.seen.withheld(spectra, thresholds, flags)
+    thresholds, flags = cutter.seen.flag_unseen(spectra, thresholds, flags)
     cutoffs = ranked.per_list(lambda b: rule.nonconformity.cutoff(b, thresholds[b.rows]))
     if not rule.settings.allow_empty:
         cutoffs = np.minimum(cutoffs, ranked.confidence)
@@ -92,7 +92,7 @@ def place_column(level: str) -> str:
 def place_hits(
     ranked: Ranked, annotators: Mapping[str, Annotator]
 ) -> tuple[list[pl.Series], dict[str, np.ndarray]]:
-    """Each spectrum's formula and its top hits' places, and the counts of those places."""
+    """Columns with each spectrum's best formula and its hits' places, and the counts by place."""
     lists, counts = ranked.lists, {}
 
     def placed(level: str, hits: Ranked) -> list[pl.Series]:

@@ -38,7 +38,7 @@ class Applied:
     """With the working columns, which `shown` leaves out."""
     sets: list[TablePart]
     kept: list[Kept]
-    """The sets that were handed over in memory."""
+    """An array's sets, which stay in memory."""
     molecules: Dataset | None
     """An array has none."""
     placings: dict[str, Placing]
@@ -58,10 +58,12 @@ def apply_rule(
 ) -> Applied:
     settings = rule.settings
     require(
-        not reweight or (settings.method != "neighbors" and settings.coverage_probability is None),
-        "Reweighting needs a marginal or cluster calibration without coverage_probability.",
+        not reweight or settings.can_reweight,
+        '`reweight` does not go with a calibration made with `method="neighbors"` or '
+        "`coverage_probability`. Leave it out, or calibrate again without those.",
     )
     candidates.read(engine, _columns(rule, named))
+    # Calibrations of revision 1 chose among repeated candidates by the stated direction.
     sign = rule.ranker.sign(settings.sign) if rule.nonconformity.revision >= 2 else settings.sign
     cutter, shift = Cutter(rule), None
     if reweight:
@@ -89,7 +91,7 @@ def apply_rule(
     )
     summary["notes"] = notes(rule, summary, "formula" in spectra.columns)
     summary["notes"] += repeat_notes(sum(part.n_repeats for part in cuts))
-    summary["notes"] += rule.provenance.check(candidates.found)
+    summary["notes"] += rule.provenance.check(candidates.origin)
     sets, kept = [c.sets for c in cuts if c.sets], [c.kept for c in cuts if c.kept]
     return Applied(spectra, sets, kept, molecules, placings, summary)
 
@@ -135,6 +137,7 @@ def _sample(rows: pl.LazyFrame, share: float, seed: int) -> pl.DataFrame:
 
 
 def shown(spectra: pl.LazyFrame, also: Sequence[str] = ()) -> pl.LazyFrame:
+    """Only the columns of the table "spectra", and `also`."""
     names = spectra.collect_schema()
     if "covered" in names:
         spectra = spectra.with_columns(covered=pl.when("has_truth").then("covered"))

@@ -19,12 +19,12 @@ UNKNOWN = "unknown"
 
 
 def with_levels(spectra: Dataset, placings: Mapping[str, Placing], fdr: float) -> Dataset:
-    """Add `level`. `formula_qvalue` becomes that among the rest, and is empty for a structure."""
+    """Add `level`. `formula_qvalue` now holds among the spectra whose structure does not pass."""
     is_structure = (pl.col("qvalue") <= fdr).fill_null(False)
     qvalue = pl.lit(None, pl.Float64)
     if FORMULA in placings:
         place = pl.when(~is_structure).then(place_column(FORMULA)).alias("place")
-        found = spectra.select(place).map(_counted).collect("Counting formulas")
+        found = spectra.select(place).map(_counts_by_place).collect("Counting formulas")
         qvalues = _among_rest(placings[STRUCTURE], placings[FORMULA], found, fdr)
         qvalue = pl.lit(pl.Series(qvalues)).gather(place)
     level = (
@@ -37,7 +37,7 @@ def with_levels(spectra: Dataset, placings: Mapping[str, Placing], fdr: float) -
     return spectra.select(pl.exclude("formula_qvalue"), formula_qvalue=qvalue, level=level)
 
 
-def _counted(places: pl.LazyFrame) -> pl.LazyFrame:
+def _counts_by_place(places: pl.LazyFrame) -> pl.LazyFrame:
     return places.drop_nulls().group_by("place").len()
 
 
@@ -49,5 +49,5 @@ def _among_rest(
     pvalues = formulas.annotator.pvalues_of_rest(
         formulas.share, structures.annotator, n_passing_places
     )
-    # These are chances for any spectrum, and all the errors that they stand for are in the rest.
+    # The p-values are shares of all spectra, but the errors that they count all lie in the rest.
     return benjamini_hochberg(pvalues * (formulas.counts.sum() / max(counts.sum(), 1)), counts)

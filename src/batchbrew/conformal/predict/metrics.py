@@ -54,7 +54,7 @@ def tally(spectra: pl.DataFrame) -> pl.DataFrame:
 
 
 def set_metrics(sums: pl.DataFrame, alpha: float, seed: int) -> dict[str, Any] | None:
-    """Over the spectra that list their truth."""
+    """Metrics with bootstrap intervals, overall and by group. None if no list holds its truth."""
     if "n" not in sums or (counts := sums.filter(pl.col("n") > 0)).is_empty():
         return None
     counts = counts.with_columns(pl.col("bucket").rank("dense") - 1)
@@ -68,6 +68,7 @@ def set_metrics(sums: pl.DataFrame, alpha: float, seed: int) -> dict[str, Any] |
     gaps = np.ma.masked_invalid(
         [np.abs(each["coverage"] - (1 - alpha)) for each in groups.values()]
     )
+    # MACG is the mean absolute gap between the groups' coverage and the aim.
     overall = _estimates(counts, weights) | {"macg": gaps.mean(axis=0).filled(np.nan)}
     return {
         "n_spectra": int(counts["n"].sum()),
@@ -80,6 +81,7 @@ def set_metrics(sums: pl.DataFrame, alpha: float, seed: int) -> dict[str, Any] |
 
 
 def _estimates(counts: pl.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Each metric once for each row of `weights`, which say how often a bucket was drawn."""
     buckets = counts["bucket"].to_numpy()
     sums = {
         name: weights @ np.bincount(buckets, counts[name].to_numpy(), weights.shape[1])

@@ -18,7 +18,7 @@ _BEST = ("run", "spectrum_id", "confidence", "qvalue")
 def molecule_table(
     spectra: Dataset, structures: Placing | None
 ) -> tuple[Dataset, tuple[np.ndarray, np.ndarray] | None]:
-    """Also the rising q-values, and how many molecules have each."""
+    """One row per top candidate; and the distinct q-values, rising, with their counts."""
     if_wrong = structures.annotator.pvalues_if_wrong(structures.share) if structures else None
     hits = spectra.map(_top_hits, pvalues=if_wrong).by_key(_NAME, "candidate_key")
     molecules = hits.map(roll_up).checkpoint(_NAME)
@@ -38,7 +38,7 @@ def _top_hits(spectra: pl.LazyFrame, pvalues: np.ndarray | None) -> pl.LazyFrame
     spectra = spectra.drop("formula", strict=False).rename({TOP_FORMULA: "formula"}, strict=False)
     merit, pvalue = pl.col("confidence"), pl.lit(None, pl.Float64)
     if pvalues is not None:
-        # Confidence, which is at most 1, decides only among hits of one place.
+        # The best hit has the lowest place. Confidence is at most 1, so it only breaks ties.
         place = pl.col(place_column(STRUCTURE))
         merit, pvalue = merit - 2 * place, pl.lit(pl.Series(pvalues)).gather(place)
     carried = pl.selectors.by_name(*_BEST, *SHOWN, require_all=False)

@@ -1,4 +1,4 @@
-"""What a prediction says of itself."""
+"""The summary and notes of a prediction."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -13,6 +13,7 @@ from batchbrew.conformal.predict.molecules import MOLECULE
 from batchbrew.conformal.rule import Rule
 from batchbrew.conformal.thresholds.labels import group_labels
 from batchbrew.conformal.thresholds.shift import Shift
+from batchbrew.errors import in_words
 
 _NOTABLE_ABSENT_SHARE = 0.2
 _TOTALS = ("n_spectra", "n_candidates", "n_kept", "n_empty", "n_flagged")
@@ -58,25 +59,19 @@ def summarise(
 
 
 def notes(rule: Rule, summary: Mapping[str, Any], has_formulas: bool) -> list[str]:
-    n_flagged, shift = summary["n_flagged"], summary["shift"]
-    notes = []
+    n_flagged, notes = summary["n_flagged"], []
     if needed := rule.too_few:
         notes.append(
-            f"All lists are whole: the calibration needs spectra of at least {needed} molecules."
+            f"Every set keeps all candidates, since the calibration needs at least {needed} "
+            "molecules. Calibrate on more, or with a higher `alpha`."
         )
     elif n_flagged:
-        notes.append(f"{n_flagged:,} lists are returned whole. The column flag says why.")
-    if shift["detected"]:
-        remedy = "Coverage and q-values may not hold. Calibrate on like spectra, or reweight."
-        if shift["reweighted"]:
-            size = f"an effective n of {shift['effective_n']:,.0f}"
-            remedy = f"Sets are reweighted, to {size}; q-values are not."
-        if (summary["absent_share"] or 0) >= _NOTABLE_ABSENT_SHARE:
-            remedy += " Absent truths, which the q-values allow for, may explain part of it."
         notes.append(
-            f"These spectra differ from the calibration set in {' and '.join(shift['variables'])} "
-            f"(AUC {shift['auc']:.2f}). {remedy}"
+            f"{n_flagged:,} sets keep all candidates, since too few calibration spectra are like "
+            "theirs (see the column 'flag'). Calibrate with such spectra to shorten them."
         )
+    if summary["shift"]["detected"]:
+        notes.append(_shift_note(rule, summary["shift"], summary["absent_share"]))
     notes += verdicts.alarms(summary)
     if not rule.annotators:
         notes.append(
@@ -85,7 +80,26 @@ def notes(rule: Rule, summary: Mapping[str, Any], has_formulas: bool) -> list[st
         )
     elif has_formulas and summary["formulas_accepted"] is None:
         notes.append(
-            "formula_qvalue is empty: the calibration had no formulas. Calibrate again, on "
-            "candidates with a formula column, or with smiles and the extra `molecules`."
+            "The column 'formula_qvalue' is empty, since the calibration had no formulas. "
+            "Calibrate on candidates with a column 'formula', or with 'smiles' and RDKit installed."
         )
     return notes
+
+
+def _shift_note(rule: Rule, shift: Mapping[str, Any], absent_share: float | None) -> str:
+    note = (
+        f"These spectra differ from the calibration set in {in_words(shift['variables'])} "
+        f"(AUC {shift['auc']:.2f}, where 0.5 is no difference). "
+    )
+    if shift["reweighted"]:
+        note += (
+            f"The sets are corrected for that, and rest on the equivalent of "
+            f"{shift['effective_n']:,.0f} calibration spectra. The q-values are not corrected."
+        )
+    else:
+        note += "Sets and annotations may be wrong more often than stated."
+    note += " Calibrate on standards that resemble these spectra"
+    if (absent_share or 0) >= _NOTABLE_ABSENT_SHARE:
+        return f"{note}. Absent truths, which the q-values allow for, may explain part of it."
+    can_correct = rule.settings.can_reweight and not shift["reweighted"]
+    return f"{note}, or correct the sets with `reweight=True`." if can_correct else f"{note}."

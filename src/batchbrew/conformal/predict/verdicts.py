@@ -1,4 +1,4 @@
-"""What a prediction says of its top annotations: how many pass, and how many of them are wrong."""
+"""How many top annotations pass and, where the truth is given, how many of them are wrong."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,17 +7,19 @@ import numpy as np
 import polars as pl
 
 from batchbrew.conformal.predict.metrics import FDR
+from batchbrew.errors import as_percent
 
 _Q_THRESHOLDS = np.arange(1, 51) / 100
 
 
 def accepted(qvalues: np.ndarray, counts: np.ndarray) -> dict[str, int]:
+    """How many pass at each threshold, given rising q-values and their counts."""
     passing = np.append(0, np.cumsum(counts))[np.searchsorted(qvalues, _Q_THRESHOLDS, "right")]
     return {f"{q:g}": n for q, n in zip(_Q_THRESHOLDS, passing.tolist(), strict=True)}
 
 
 def measured(sums: pl.DataFrame) -> dict[str, Any] | None:
-    """The error at q ≤ 0.1, with a 95% interval that counts molecules."""
+    """The error at q ≤ 0.1. Its 95% interval takes a molecule's spectra as dependent."""
     if "n_known" not in sums or not sums["n_known"].sum():
         return None
     known = {"n_spectra": pl.col("n_known"), "n_absent": pl.col("n_known") - pl.col("n")}
@@ -40,7 +42,7 @@ def _wilson(share: float, n: float, z: float = 1.96) -> list[float]:
 
 
 def alarms(summary: Mapping[str, Any]) -> list[str]:
-    """For each promise that the given truth contradicts."""
+    """A note if the given truth contradicts the FDR, and one if it contradicts the coverage."""
     notes, errors, metrics = [], summary["measured"], summary["metrics"]
     remedy = "Calibrate on standards that are measured and searched like these spectra."
     if errors and errors["fdr_interval"] and errors["fdr_interval"][0] > FDR:
@@ -52,6 +54,6 @@ def alarms(summary: Mapping[str, Any]) -> list[str]:
     if metrics and metrics["coverage_interval"][1] < aim:
         notes.append(
             f"THE COVERAGE IS OFF: the sets hold {metrics['coverage']:.1%} of the listed truths, "
-            f"where the aim is {100 * aim:.4g}%. {remedy}"
+            f"where the aim is {as_percent(aim)}. {remedy}"
         )
     return notes

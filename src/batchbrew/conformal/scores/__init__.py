@@ -1,4 +1,4 @@
-"""The nonconformity scores. They are listed as text, so that `--help` need not import them."""
+"""The nonconformity scores, listed by import path so that `--help` need not import NumPy."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING

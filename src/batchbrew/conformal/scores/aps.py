@@ -31,12 +31,12 @@ class Aps(Nonconformity):
         unlisted = 1 - below[:, -1] - rising[:, -1]
         if (is_partial := np.abs(unlisted) > ROUNDING).any():
             below += (unlisted * is_partial)[:, None]
-        # A probability that adds nothing to the sum would tie with the candidate above it.
-        has_void = self.revision >= 2 and (below[:, 0] + rising[:, 0] == below[:, 0]).any()
-        is_void = below + rising == below if has_void else None
+        # A probability too small to change the sum would tie with the candidate above it.
+        has_negligible = self.revision >= 2 and (below[:, 0] + rising[:, 0] == below[:, 0]).any()
+        is_negligible = below + rising == below if has_negligible else None
         if self.randomized:
             below += uniform(block.keys, self.seed, "randomised score")[:, None] * rising
         scores = np.subtract(self.penalties(np.arange(block.width, 0, -1)), below, out=below)
-        if is_void is not None:
-            np.nextafter(scores, np.inf, out=scores, where=is_void)
+        if is_negligible is not None:
+            np.nextafter(scores, np.inf, out=scores, where=is_negligible)
         return rising, scores

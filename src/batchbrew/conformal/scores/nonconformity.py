@@ -20,11 +20,11 @@ class Nonconformity(ABC):
     randomized: bool
     seed: int
     revision: int = 2
-    """Of the rules for scoring. Stored thresholds hold only under the rules that set them."""
+    """The version of the scoring rules. A stored threshold holds only under its own version."""
     can_be_randomized: ClassVar[bool] = False
 
     def fit(self, tuning: Ranked, alpha: float) -> Self:
-        """With its fields learned from lists that set no threshold. Not called if they are few."""
+        """A copy with its fields learned from the tuning lists. Not called if they are too few."""
         return self
 
     @abstractmethod
@@ -40,6 +40,6 @@ class Nonconformity(ABC):
         return type(self).fit is not Nonconformity.fit
 
     def of_truths(self, ranked: Ranked) -> np.ndarray:
-        """Meaningless for a list without its truth."""
+        """The score of each list's truth. It means nothing for a list that lacks it."""
         truths = ranked.true_probability
         return ranked.per_list(lambda block: self.score(block, truths[block.rows]))

@@ -91,7 +91,7 @@ class Groups:
             return np.argmin(
                 [((places - centre) ** 2).sum(axis=1) for centre in self.centres], axis=0
             )
-        # A rank changes only at or just past a reference value, so the bins have edges in values.
+        # With one numeric axis, groups are bins. Finding their edges spares ranking each value.
         (axis,), centres = self.axes, self.centres[:, 0]
         steps = np.sort([-np.inf, *axis.reference, *np.nextafter(axis.reference, np.inf)])
         firsts = np.searchsorted(axis.ranks(steps), (centres[1:] + centres[:-1]) / 2, "right")
@@ -102,8 +102,11 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class Seen:
-    """The values that calibration spectra have. No threshold speaks for any other."""
+class SeenValues:
+    """The values of the conditioning variables in the calibration.
+
+    No threshold holds for others.
+    """
 
     categories: Mapping[str, pl.Series]
     """By column. A missing value is a category too."""
@@ -111,7 +114,7 @@ class Seen:
     """The columns of numbers in which none was missing."""
 
     @classmethod
-    def of(cls, calibration: pl.DataFrame, settings: Settings) -> "Seen":
+    def of(cls, calibration: pl.DataFrame, settings: Settings) -> "SeenValues":
         names = () if settings.method == "marginal" else settings.given_variables
         columns = [calibration[variable_column(n)] for n in names]
         return cls(
@@ -122,7 +125,7 @@ class Seen:
         )
 
     def respelled(self, spectra: pl.DataFrame) -> pl.DataFrame:
-        """Programs differ in case and blanks, as in `False` and `false`."""
+        """Spell categories as the calibration does. Programs differ, as in `False` and `false`."""
         for name, seen in self.categories.items():
             given, plain = pl.col(name), pl.col(name).str.strip_chars().str.to_lowercase()
             clear = (
@@ -135,10 +138,10 @@ class Seen:
             )
         return spectra
 
-    def withheld(
+    def flag_unseen(
         self, spectra: pl.DataFrame, thresholds: np.ndarray, flags: pl.Series
     ) -> tuple[np.ndarray, pl.Series]:
-        """A spectrum with another value keeps its whole list, and is flagged."""
+        """Give a spectrum with an unseen value an infinite threshold, and flag it."""
         checks = [
             *(
                 ~pl.col(n).is_in(seen.implode(), nulls_equal=True)

@@ -15,6 +15,7 @@ from batchbrew.stats.segments import count_distinct
 
 TOO_FEW = "too few calibration spectra"
 _TRUTH_MISSING = "truth often missing"
+"""Only calibrations of format version 1 have infinite scores, for truths that were not listed."""
 _UNLIKE = "unlike the calibration spectra"
 
 
@@ -33,7 +34,7 @@ def group_threshold(spectra: pl.DataFrame, store: Store, settings: Settings) -> 
     if counts[1] < fewest_scores(alpha, probability):
         return Threshold(None, TOO_FEW, *counts)
     if probability is not None:
-        # That bound needs independent scores. In the order of a hash, the first is a fair draw.
+        # That bound needs independent scores, so take one a molecule. They are in random order.
         spectra = spectra.filter(pl.col("molecule").is_first_distinct())
     rank = conformal_rank(spectra.height, alpha, probability)
     return Threshold(float(kth_smallest(spectra["score"].to_numpy(), rank)), None, *counts)

@@ -29,6 +29,7 @@ class Shift:
     """Those that differ, the clearest first."""
 
     def weights(self, spectra: pl.DataFrame) -> np.ndarray:
+        """How much likelier each spectrum is among the new ones than in the calibration."""
         log_odds = weighted_sum(_design(self.axes, spectra).T, self.coefficients, -self.log_prior)
         return np.exp(np.clip(log_odds, -_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS))
 
@@ -50,7 +51,7 @@ def find_shift(calibration: pl.DataFrame, new: pl.DataFrame) -> Shift:
     if not shift.detected:
         return shift
     alone = sorted((_compared((axis,), old, new) for axis in axes), key=lambda each: -each.auc)
-    # If none differs by itself, it takes those that come closest together.
+    # If no variable differs by itself, name the two that differ most.
     differing = [each for each in alone if each.detected] or alone[:2]
     return replace(shift, variables=tuple(each.axes[0].name for each in differing))
 

@@ -85,7 +85,7 @@ def annotate(
     """
     require(
         library is not None or (structures is not None and standards is not None),
-        "There is nothing to calibrate on. Give a library, or both structures and standards.",
+        "There is nothing to calibrate on. Give a `library`, or both `structures` and `standards`.",
     )
     assumed = Assumptions.of(polarity, adducts)
     assumed = replace(assumed, adducts=assumed.adducts or USUAL_ADDUCTS)

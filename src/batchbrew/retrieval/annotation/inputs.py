@@ -30,7 +30,10 @@ class References:
 
 
 def read_features(work: Work, study: Input, fragment_ppm: float) -> Dataset:
-    """What the study itself says of a feature's identity is no evidence, and is left out."""
+    """The study's features.
+
+    Names and structures that it states are no evidence, and are cleared.
+    """
     usable, faulty = read_dataset(work.engine, study.given, study.sources)
     work.note_faults(faulty.filter(col(FAULT) != MS1))
     work.require_any(usable, "The study has no MS2 spectrum that can be used.")
@@ -58,7 +61,10 @@ def read_references(work: Work, inputs: Mapping[str, Input], polarity: str | Non
 
 
 def _identified(spectra: pl.DataFrame, log: Log, by_name: bool) -> pl.DataFrame:
-    """`truth` tells the molecules apart. Many libraries of lipids have only names to do that by."""
+    """Make `truth` identify the molecule.
+
+    `by_name` falls back on names, as lipid libraries need.
+    """
     spectra = spectra.with_columns(
         inchikey="truth",
         truth=pl.coalesce("truth", "name") if by_name else "truth",

@@ -1,4 +1,4 @@
-"""The two searches. Each gives the features that pass at its levels, and their shortlists."""
+"""The library search and the structure search, each with its passing features and shortlists."""
 
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from batchbrew.conformal.datasets import calibrated, shortlisted
+from batchbrew.conformal.lists.form import SHOWN
 from batchbrew.engine.dataset import Dataset
 from batchbrew.retrieval.annotation import notes
 from batchbrew.retrieval.annotation.inputs import References
@@ -26,13 +27,12 @@ from batchbrew.stats.molecule_fdr import molecule_qvalues, simes
 
 _NAME = "Annotating"
 _CALIBRATION_MOLECULES, _SPECTRA_PER_MOLECULE = 2000, 3
-_DETAILS = ("name", "identifier", "smiles", "formula", "adduct", "mass_error_ppm")
 col = pl.col
 
 
 @dataclass(frozen=True)
 class Findings:
-    """Tables with some of the columns of the result's, by `run` and `spectrum_id`."""
+    """The result of one search. Its tables have some of the columns of the final ones."""
 
     features: Dataset
     sets: Dataset
@@ -46,7 +46,7 @@ class Findings:
 def by_library(
     study: Dataset, references: References, settings: Settings
 ) -> tuple[Findings, Dataset]:
-    """And the features that are left."""
+    """The library matches that pass, and the features that are left for the structure search."""
     assert references.library
     tolerances = settings.ppm, settings.fragment_ppm
     hits, summary = search_library(
@@ -54,7 +54,7 @@ def by_library(
     )
     hits = hits.select(pl.all(), identifier="library_id").checkpoint(_NAME)
     passing = hits.filter(col("qvalue") <= settings.fdr)
-    shown = (*SPECTRUM, "inchikey", *_DETAILS)
+    shown = (*SPECTRUM, "inchikey", *SHOWN)
     features = passing.select(
         *shown,
         "qvalue",
@@ -98,9 +98,10 @@ def _library_molecules(hits: pl.LazyFrame, wrong_share: float) -> pl.DataFrame:
 def by_structures(
     work: Work, study: Dataset, references: References, lookup: Lookup, settings: Settings
 ) -> list[Findings]:
-    """Each polarity is calibrated on its own spectra, since its ions break in other ways.
+    """Rank structures for the features, and calibrate each polarity apart.
 
-    Those are the standards, or the library where the standards lack the polarity.
+    Ions of the two polarities break differently. Each is calibrated on the standards, or on the
+    library if the standards lack it.
     """
     ions = find_ions(work, with_truth(work, study), settings.assumed)
     counts = (
@@ -111,11 +112,11 @@ def by_structures(
     is_usable = col("fits") & col("is_negative").is_in(counts["is_negative"].unique().to_list())
     given = {"standards": references.standards, "library": references.library}
     known = {source: spectra.filter(is_usable) for source, spectra in given.items() if spectra}
-    teachers = reduce(
+    training = reduce(
         add, (replace(k.select(LEARNED_FROM), whole=frozenset()) for k in known.values())
     )
     scorer = Scorer(
-        learn(work, teachers, settings.fragment_ppm, settings.seed), settings.fragment_ppm
+        learn(work, training, settings.fragment_ppm, settings.seed), settings.fragment_ppm
     )
     found = []
     for negative, assumed_share in counts.group_by("is_negative").mean().sort("is_negative").rows():
@@ -124,18 +125,22 @@ def by_structures(
         if not unknowns.rows:
             continue
         for source, spectra in known.items():
-            drawn = _as_the_study(work, spectra.filter(is_own), assumed_share, settings)
-            solved = _candidates(_unlogged(work), drawn, lookup, scorer, add_truths=True)
-            if solved.select(col("is_correct").any()).collect(_NAME).to_series().any():
-                found.append(_calibrated_findings(unknowns, solved, polarity, source, settings))
+            drawn = _sampled_like_the_study(work, spectra.filter(is_own), assumed_share, settings)
+            calibrating = _candidates(_unlogged(work), drawn, lookup, scorer, add_truths=True)
+            if calibrating.select(col("is_correct").any()).collect(_NAME).to_series().any():
+                found.append(
+                    _calibrated_findings(unknowns, calibrating, polarity, source, settings)
+                )
                 break
         else:
-            found.append(_whole_lists(unknowns, polarity, " or the ".join(known)))
+            found.append(_uncalibrated_findings(unknowns, polarity, " or the ".join(known)))
     return found
 
 
-def _as_the_study(work: Work, known: Dataset, assumed_share: float, settings: Settings) -> Dataset:
-    """A sample of the ions. As many hide their adduct as the study's features lack one."""
+def _sampled_like_the_study(
+    work: Work, known: Dataset, assumed_share: float, settings: Settings
+) -> Dataset:
+    """A sample of known ions, whose adduct is hidden as often as the study's features lack one."""
     drawn = sampled(known, ["truth"], _CALIBRATION_MOLECULES, _SPECTRA_PER_MOLECULE, settings.seed)
     drawn = drawn.map(_with_hidden_adducts, share=assumed_share, seed=settings.seed)
     return find_ions(_unlogged(work), drawn, settings.assumed)
@@ -148,7 +153,7 @@ def _with_hidden_adducts(ions: pl.LazyFrame, share: float, seed: int) -> pl.Data
 
 
 def _unlogged(work: Work) -> Work:
-    """What happens to the copies that calibration makes is no problem of the user's files."""
+    """Work whose problems are discarded. They concern copies, and not the user's files."""
     return replace(work, problems=Problems(work.engine))
 
 
@@ -193,9 +198,9 @@ def _calibrated_findings(
     return Findings(features, sets, molecules, polarity, summary, remarks)
 
 
-def _whole_lists(unknowns: Dataset, polarity: str, source: str) -> Findings:
+def _uncalibrated_findings(unknowns: Dataset, polarity: str, source: str) -> Findings:
     rank = col("score").rank("min", descending=True).over(SPECTRUM)
-    sets = unknowns.select(*SPECTRUM, *_DETAILS, inchikey="candidate_id", rank=rank).map(_by_rank)
+    sets = unknowns.select(*SPECTRUM, *SHOWN, inchikey="candidate_id", rank=rank).map(_by_rank)
     note = notes.of_no_calibration(polarity, source)
     return Findings(sets.map(_set_sizes), sets, None, polarity, None, [note])
 

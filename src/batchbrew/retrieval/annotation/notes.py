@@ -8,7 +8,7 @@ import polars as pl
 from batchbrew.conformal.calibrate.summary import FEWEST_FOR_QVALUES, scarce_levels
 from batchbrew.conformal.rule import Rule
 from batchbrew.engine.dataset import Dataset
-from batchbrew.errors import listing
+from batchbrew.errors import counted, in_words, listing
 from batchbrew.retrieval.candidates import NO_CANDIDATES
 from batchbrew.retrieval.problems import SKIPPED, Tally
 from batchbrew.retrieval.spectra.ions import COARSE, CONTRADICTED, NO_ADDUCT
@@ -27,7 +27,7 @@ col = pl.col
 
 
 def in_annotation_words(problems: pl.LazyFrame) -> pl.LazyFrame:
-    """A feature is never skipped, since it keeps its row."""
+    """Reword the problems of features, which are never skipped: they keep their row."""
     problem = col("problem").replace(NO_CANDIDATES, _UNMATCHED)
     problem = problem.str.replace(f"^{SKIPPED}", _UNSEARCHED)
     return problems.with_columns(
@@ -42,29 +42,30 @@ def of_problems(tallies: list[Tally]) -> list[str]:
         ranked = sorted(assumed, key=lambda tally: -tally.n)
         tried = (word for tally in ranked for word in tally.problem.split() if word[0] == "[")
         notes.append(
-            f"No adduct is stated for {_counted(sum(tally.n for tally in assumed), FEATURE)}, so "
+            f"No adduct is stated for {counted(sum(tally.n for tally in assumed), FEATURE)}, so "
             f"structures were looked up as {', '.join(dict.fromkeys(tried))}, as the charge "
-            "allows. Ions of other kinds cannot be named rightly. To try them, set adducts."
+            "allows. A feature of another adduct stays unknown or is named wrongly. To try others, "
+            "set `adducts`."
         )
     return notes
 
 
 def _of_problem(tally: Tally) -> str:
-    counted, examples = _counted(tally.n, tally.kind), listing(tally.items, 3)
+    cases = f"{counted(tally.n, tally.kind)} ({listing(tally.items, 3)})"
     if tally.problem == _UNMATCHED:
         return (
-            f"No structure has the mass of {counted} ({examples}): the level is unknown, and "
-            "there is no shortlist. More structures, other adducts or a wider ppm may help."
+            f"No structure has the mass of {cases}: the level is unknown, and "
+            "there is no shortlist. Try more `structures`, other `adducts` or a wider `ppm`."
         )
     if tally.problem == CONTRADICTED:
         return (
-            f"The precursor does not fit the structure in {counted} ({examples}). These do not "
+            f"The precursor does not fit the structure in {cases}. These do not "
             "calibrate, and a library's match only at the stated m/z. Check their adducts and "
             "SMILES."
         )
     if tally.problem == COARSE:
         return (
-            f"The precursor is rounded to 0.1 or to 1 in {counted} ({examples}). These are matched "
+            f"The precursor is rounded to 0.1 or to 1 in {cases}. These are matched "
             "at the m/z of their structure, but do not calibrate, since their fragments may be as "
             "coarse. If they are accurate, give the precursor with four decimals."
         )
@@ -72,12 +73,8 @@ def _of_problem(tally: Tally) -> str:
     for start, outcome in outcomes.items():
         if tally.problem.startswith(start):
             reason = tally.problem.removeprefix(start)
-            return f"{outcome}: {counted} ({examples}). The reason: {reason}."
-    return f"{counted} ({examples}){': each' * (tally.n > 1)} {tally.problem}."
-
-
-def _counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun if n == 1 else f'{noun}s'.replace('spectrums', 'spectra')}"
+            return f"{outcome}: {cases}. The reason: {reason}."
+    return f"{cases}{': each' * (tally.n > 1)} {tally.problem}."
 
 
 def of_resolution(spectra: Dataset, source: str) -> list[str]:
@@ -88,8 +85,8 @@ def of_resolution(spectra: Dataset, source: str) -> list[str]:
     return [
         f"{n_coarse:,} of {n:,} spectra in the {source} seem to be of low resolution, or rounded. "
         "Their peaks miss tolerances of a few ppm, so few features will pass. Export the m/z with "
-        "four decimals if the instrument has them. Otherwise widen ppm and fragment_ppm (1000 "
-        "is 0.2 at m/z 200) and leave out the structures, which need accurate masses."
+        "four decimals if the instrument has them. Otherwise widen `ppm` and `fragment_ppm` (1000 "
+        "is 0.2 at m/z 200) and leave out `structures`, which need accurate masses."
     ]
 
 
@@ -107,9 +104,9 @@ def of_library_hits(best_qvalue: float | None, n_hits: int, fdr: float) -> list[
     if best_qvalue is None or best_qvalue <= fdr:
         return []
     return [
-        f"The library has a hit for {_counted(n_hits, FEATURE)}, but none passes: the best q-value "
+        f"The library has a hit for {counted(n_hits, FEATURE)}, but none passes: the best q-value "
         f"is {best_qvalue:.3g}. Even a close match needs other good ones to show that few are "
-        "wrong. Annotate more runs together, add libraries, or raise fdr."
+        "wrong. Annotate more runs together, add libraries, or raise `fdr`."
     ]
 
 
@@ -122,27 +119,27 @@ def of_calibration(
         whole = " Each shortlist has all candidates, best first." * bool(rule.too_few)
         needed = max(FEWEST_FOR_QVALUES, rule.too_few or 0)
         return [
-            f"The calibration of {polarity} ions rests on {_counted(n_molecules, 'molecule')}, "
+            f"The calibration of {polarity} ions rests on {counted(n_molecules, 'molecule')}, "
             f"and needs {needed}. Few structures and formulas can pass, and their q-values are "
             f"rough.{whole} {more}"
         ]
     if n_whole := shortlists["n_flagged"]:
         notes.append(
-            f"The shortlist has all candidates for {_counted(n_whole, f'{polarity} feature')}: "
+            f"The shortlist has all candidates for {counted(n_whole, f'{polarity} feature')}: "
             f"too few known spectra are like them to say where to cut. {more}"
         )
     if scarce := [f"{level}s" for level in scarce_levels(rule)]:
         notes.append(
             f"The q-values of {' and '.join(scarce)} are rough for {polarity} ions: the known "
             "molecules seldom have a rival of their mass, so little shows how a wrong answer "
-            "scores. Give a larger table of structures."
+            "scores. Give a larger table of `structures`."
         )
     if (shift := shortlists["shift"])["detected"]:
         notes.append(
             f"The {polarity} features differ from the spectra that calibrate them, in "
-            f"{' and '.join(shift['variables'])}. Structures, formulas and shortlists may then be "
+            f"{in_words(shift['variables'])}. Structures, formulas and shortlists may then be "
             "wrong more often than stated. Library matches do not rest on this. To mend it, give "
-            "standards that resemble the study and were measured like it."
+            "`standards` that resemble the study and were measured like it."
         )
     return notes
 

@@ -1,4 +1,4 @@
-"""What decides an annotation, checked once."""
+"""The options of an annotation, checked once."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,6 @@ class Settings:
     def __post_init__(self) -> None:
         for name, share in {"fdr": self.fdr, "alpha": self.alpha}.items():
             require(
-                0 < share < 1, f"{name} must lie between 0 and 1, not {share}. For 10%, give 0.1."
+                0 < share < 1, f"`{name}` must lie between 0 and 1, not {share}. For 10%, give 0.1."
             )
         require_tolerances(self.ppm, self.fragment_ppm)

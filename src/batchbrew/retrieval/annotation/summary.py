@@ -1,4 +1,4 @@
-"""What an annotation says of itself: its counts, and its best features with their peaks."""
+"""The summary of an annotation: its counts, and its best features with their peaks."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -66,7 +66,7 @@ def _best(features: Dataset, annotated: Dataset) -> list[dict[str, Any]]:
 
 
 def _leaders(features: pl.LazyFrame) -> pl.LazyFrame:
-    """Of different molecules, so that the page does not show one four times."""
+    """The best features of each level, each of another molecule."""
     ranked = features.filter(col("level") != "unknown").sort(
         col("level").cast(pl.Enum(LEVELS)), "qvalue", -col("merit"), *SPECTRUM
     )

@@ -43,21 +43,20 @@ def assembled(features: Dataset, found: Sequence[Findings]) -> Results:
     rows = rows.join(_NAME, annotations, SPECTRUM).map(_completed).checkpoint(_NAME)
     named = (f.molecules for f in found if f.molecules)
     molecules = _stacked(engine, named, {"truth": _TEXT} | _VERDICT | _MOLECULE).gathered(_NAME)
-    molecules = molecules.map(_once_each).checkpoint(_NAME)
-    holders = rows.map(_holders).by_key(_NAME, "truth").map(_counted)
-    molecules = molecules.join(_NAME, holders, ["truth"]).map(_with_features)
+    molecules = molecules.map(_merged_molecules).checkpoint(_NAME)
+    naming = rows.map(_naming_features).by_key(_NAME, "truth").map(_per_molecule)
+    molecules = molecules.join(_NAME, naming, ["truth"]).map(_with_features)
     return Results(rows, _stacked(engine, (f.sets for f in found), _KEYS | _SETS), molecules)
 
 
 def emitted(work: Work, results: Results, summary: Mapping[str, Any]) -> dict[str, list[TablePart]]:
-    ids = [*["run"] * summary["has_runs"], col("spectrum_id").alias("feature_id")]
+    run, unused = (["run"], []) if summary["has_runs"] else ([], ["runs"])
+    ids = [*run, col("spectrum_id").alias("feature_id")]
     found = [name for name in _FOUND if name != "set_size"]
     return {
         "features": work.emit(results.features.select(*ids, *found, *_MEASURED, "set_size")),
         "sets": work.emit(results.sets.select(*ids, *_SETS)),
-        "molecules": work.emit(
-            results.molecules.select(pl.exclude(["runs"] * (not summary["has_runs"])))
-        ),
+        "molecules": work.emit(results.molecules.select(pl.exclude(unused))),
     }
 
 
@@ -82,8 +81,12 @@ def _completed(features: pl.LazyFrame) -> pl.LazyFrame:
     ).sort("run", number, "spectrum_id", nulls_last=True)
 
 
-def _once_each(molecules: pl.LazyFrame) -> pl.LazyFrame:
-    """A molecule that passes twice is one discovery, which raises the share of false ones."""
+def _merged_molecules(molecules: pl.LazyFrame) -> pl.LazyFrame:
+    """Join the searches' molecules, keeping each one's lowest q-value.
+
+    A true molecule may pass in several searches, while false ones may all differ. So q-values are
+    multiplied by the rows per distinct molecule up to them.
+    """
     rows = molecules.sort("qvalue", "level", "truth", *_MOLECULE)
     per_molecule = pl.int_range(1, pl.len() + 1) / col("truth").is_first_distinct().cum_sum()
     rows = rows.with_columns(inflation=per_molecule)
@@ -92,14 +95,14 @@ def _once_each(molecules: pl.LazyFrame) -> pl.LazyFrame:
     return rows.unique("truth", keep="first", maintain_order=True)
 
 
-def _holders(features: pl.LazyFrame) -> pl.LazyFrame:
+def _naming_features(features: pl.LazyFrame) -> pl.LazyFrame:
     named = features.filter(col("level").is_in(LEVELS[:2]))
     return named.select("run", truth=pl.coalesce("inchikey", "name"))
 
 
-def _counted(holders: pl.LazyFrame) -> pl.LazyFrame:
+def _per_molecule(naming: pl.LazyFrame) -> pl.LazyFrame:
     runs = col("run").unique().sort()
-    return holders.group_by("truth").agg(n_features=pl.len().cast(pl.Int64), runs=runs)
+    return naming.group_by("truth").agg(n_features=pl.len().cast(pl.Int64), runs=runs)
 
 
 def _with_features(molecules: pl.LazyFrame) -> pl.LazyFrame:

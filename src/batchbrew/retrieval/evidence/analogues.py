@@ -30,7 +30,7 @@ _KIND_WEIGHTS = np.array([1, 1, 1, 0.8, 0.6, 1, 0.6])
 _N_PLACES = len(_KIND_WEIGHTS) * _PLACES_PER_KIND
 _COMMONEST = 0.2
 _RIDGE = 0.7
-_OWN_MASS = 1.6  # around the rounded mass, which takes in charged forms
+_OWN_MASS = 1.6  # Da around the nominal mass, wide enough for a proton more or less
 _N_CONTROLS, _FEWEST_CONTROLS = 100, 20
 _LEAST_SPREAD = 1e-3
 _CANDIDATES_AT_ONCE = 500
@@ -45,7 +45,7 @@ class Analogues:
     spectra: Any
     substructures: Any
     inverse: np.ndarray
-    """Of the spectra's kernel with its ridge."""
+    """The inverse of the spectra's kernel matrix, with the ridge added."""
 
     @classmethod
     def fit(cls, graphs: Graphs, masses: np.ndarray, spectra: Sequence[Spectrum]) -> "Analogues":
@@ -57,20 +57,24 @@ class Analogues:
         return cls(masses, precursors, vectors, counts, inverse)
 
     def blends(self, spectra: Sequence[Spectrum]) -> np.ndarray:
-        """Queries × library spectra."""
+        """Queries × library spectra: the coefficients that write each query as a blend."""
         kernel = (_spectrum_vectors(spectra) @ self._spectra_by_bin).toarray() + 1
         # In 64 bits, since the rounding depends on how many queries are taken together.
         blocks = np.array_split(self.inverse, len(self.inverse) // 512 + 1)
         return np.hstack([kernel @ block.T.astype(float) for block in blocks])
 
     def resemblance(self, blends: np.ndarray, graphs: Graphs, mass: int, mz: int) -> np.ndarray:
-        """Queries × candidates, in standard deviations of the controls, at this nominal mass."""
+        """Queries × candidates, as z-scores among the controls.
+
+        The controls are the library spectra nearest to this nominal mass, each taken as a query.
+        """
         is_own = (abs(self.masses - mass) <= _OWN_MASS) | (abs(self.precursors - mz) <= _OWN_MASS)
         own, others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
         if len(others) < _FEWEST_CONTROLS:
             return np.zeros((len(blends), len(graphs.starts) - 1))
         controls = others[np.argsort(abs(self.masses[others] - mass), kind="stable")[:_N_CONTROLS]]
-        # Leaving rows out of a ridge regression has a closed form, so nothing is fitted again.
+        # Leave out the molecules of this mass, and each control from its own blend. For a ridge
+        # regression that has a closed form, so nothing is fitted again.
         blends, own_rows = (
             np.vstack([blends, self.inverse[controls]]),
             self.inverse[own].astype(float),
@@ -171,7 +175,7 @@ def _substructure_counts(graphs: Graphs) -> Any:
 
 @compiled
 def _substructures(graphs: Graphs) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the atoms and of near pairs of them, and where each molecule's start."""
+    """A hashed column for each atom and near pair of atoms, and where each molecule's start."""
     places, starts = [np.int32(0) for _ in range(0)], np.zeros(len(graphs.starts), np.int32)
     for number in range(len(starts) - 1):
         graph = graph_at(graphs, number)

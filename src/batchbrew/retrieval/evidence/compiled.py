@@ -1,4 +1,4 @@
-"""Loops over the atoms and fragments of one molecule, which NumPy would take ten times as long for.
+"""Numba, for loops over one molecule's atoms and fragments, where NumPy is ten times slower.
 
 Numba keeps the machine code beside the source, and notices a change only in a function's own file.
 After editing a function that another file calls, delete the `*.nbi` files.

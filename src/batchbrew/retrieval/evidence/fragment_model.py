@@ -23,7 +23,8 @@ LOG_STEPS = 16
 """Factors are stored as a byte each, which is their logarithm in these steps."""
 FACTORS = np.exp(np.arange(256).astype(np.int8) / LOG_STEPS).astype(np.float32)
 N_LOSS_SHIFTS = 5
-# Before training, by the number of bonds: each moves one hydrogen either way.
+# The prior weight of a loss that moves -2 to 2 hydrogens, with a row for 0, 1 and 2 broken bonds.
+# Each bond usually moves one hydrogen, either way.
 _USUAL_SHIFTS = np.array(
     [[0.05, 0.1, 1, 0.1, 0.05], [0.135, 1, 0.223, 1, 0.135], [1, 0.223, 1, 0.223, 1]], np.float32
 )
@@ -42,9 +43,9 @@ class Weights(NamedTuple):
 @dataclass(frozen=True)
 class FragmentModel:
     factors: np.ndarray
-    """Members × places. A molecule's member was trained without any molecule of its skeleton."""
+    """Members × table entries. A molecule is scored by the member that never saw its skeleton."""
     n_molecules: np.ndarray
-    """Of each mode, in training."""
+    """How many molecules training had of each mode."""
 
     def likelihood(
         self, peaks: Peaks, graphs: Graphs, adduct: Adduct, by_rules: np.ndarray
@@ -60,12 +61,13 @@ class FragmentModel:
 
 
 def mode_of(adduct: Adduct | None) -> int:
+    """Ions are learned in four modes: positive or negative, and with or without a `carrier`."""
     return (adduct.charge < 0) + 2 * bool(adduct.carrier) if adduct else 0
 
 
 @compiled
 def member_of(graph: Graph) -> int:
-    """By the atoms other than hydrogen, so that isomers and charged forms share a member."""
+    """The member that scores it. Hydrogens do not count, so isomers and charged forms share one."""
     skeleton = 0
     for mass in graph.masses:
         skeleton += mass
@@ -104,7 +106,10 @@ def weigh(fragments: Fragments, places: Traits, factors: np.ndarray) -> Weights:
 
 @compiled
 def shared_shifts(shift: int) -> range:
-    """The first loss's shifts that the second's, `shift + 1` less, can bring to this one."""
+    """The ways to divide a fragment's hydrogen shift between its two losses.
+
+    For each shift `own` of the first loss, the second's is `shift + 1 - own`.
+    """
     return range(max(shift + 2 - N_LOSS_SHIFTS, 0), min(shift + 2, N_LOSS_SHIFTS))
 
 

@@ -33,7 +33,7 @@ _STEPS = (*_COARSE, *_COARSE, table.BONDS_AND_SITE, table.STAYING_SIDE, table.LE
 _PRIOR_COUNT = 0.1  # in molecules
 _NOISE = 0.001
 _DAMPING = (0.7, 0.7, 0.5, 0.5, 1, 1, 1, 1, 1)
-"""By table. A fragment has several losses and bonds, whose steps would add up and overshoot."""
+"""For each table. A fragment has several losses and bonds, whose full steps would overshoot."""
 
 
 class Examples(NamedTuple):
@@ -54,7 +54,7 @@ def examples_of(graphs: Sequence[bytes], spectra: Sequence[Spectrum], ppm: float
 
 
 def fit_member(examples: Examples, member: int) -> np.ndarray:
-    """The factors for the molecules of this member, from all the others."""
+    """Fit one member's factors on the molecules that it will not score."""
     graphs, known = examples.graphs, []
     for number, (mode, targets, weights) in enumerate(zip(*examples[1:], strict=True)):
         if member_of(graph := graph_at(graphs, number)) != member:
@@ -74,7 +74,7 @@ def fit_member(examples: Examples, member: int) -> np.ndarray:
 
 
 def _compact(fragments: Fragments) -> Fragments:
-    """Its pairs are views of a far larger array."""
+    """Copy its pairs, which are views that would keep a far larger array alive."""
     return fragments._replace(first=fragments.first.copy(), second=fragments.second.copy())
 
 

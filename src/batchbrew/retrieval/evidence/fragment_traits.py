@@ -1,7 +1,7 @@
 """What the fragment model knows of each loss and each fragment, as places in its tables.
 
-A trait is hashed to a place, and the weights for its hydrogen shifts follow that place. Stored
-models rely on all of this, so it must never change.
+A trait is hashed to a *place*, an index into the model's factors. The factors for its hydrogen
+shifts follow that index. Stored models rely on all of this, so it must never change.
 """
 
 from typing import NamedTuple
@@ -20,9 +20,9 @@ from batchbrew.retrieval.evidence.graphs import (
     atom_kinds,
 )
 
-# Of a loss: the kinds of its bonds, and for each bond what lies around either atom.
+# The tables for a loss: the kinds of its bonds, and for each bond what lies around either atom.
 BOND_ELEMENTS, BOND_ATOMS, STAYING_SIDE, LEAVING_SIDE = range(4)
-# Of a fragment.
+# The tables for a fragment.
 SIZE, CHARGE_SITE, ION_FORMULA, LOSS_FORMULA, BONDS_AND_SITE = range(4, 9)
 N_TABLES = 9
 TABLE_SIZE = 1 << 18
@@ -32,7 +32,7 @@ _N_SITES = 5
 
 
 class Traits(NamedTuple):
-    """A place counts through all tables, end to end."""
+    """Places, which are numbered through all tables, end to end."""
 
     of_losses: np.ndarray
     of_fragments: np.ndarray
@@ -40,7 +40,7 @@ class Traits(NamedTuple):
 
 @compiled
 def traits(graph: Graph, fragments: Fragments, mode: int) -> Traits:
-    """`mode` keeps the kinds of ion apart."""
+    """The places of each loss and fragment. Each `mode` of ion has its own."""
     kinds, losses = atom_kinds(graph), fragments.losses
     of_losses = np.full((len(losses.costs), N_LOSS_COLUMNS), NOWHERE, np.int32)
     for loss in range(1, len(of_losses)):
@@ -92,9 +92,10 @@ def _place(table: int, trait: int, context: int, offset: int) -> int:
 
 @compiled
 def _sites(graph: Graph) -> np.ndarray:
-    """Where a charge would sit, as a byte for each kind of site, the likeliest lowest.
+    """For each atom, a 1 in the byte for its kind of charge site, so that sums count the sites.
 
-    These are amines, aromatic nitrogen and anilines, other nitrogen, aromatic rings, and O or S.
+    From the lowest byte, which is the likeliest site: amines, aromatic nitrogen and anilines, other
+    nitrogen, aromatic rings, and O or S.
     """
     n_atoms = len(graph.elements)
     is_acyl, rank = np.zeros(n_atoms, np.int64), graph.is_aromatic.copy()

@@ -27,7 +27,7 @@ _HIGHEST_COST = 56
 
 
 class Losses(NamedTuple):
-    """The first is the loss of nothing. The two sides of each cut follow each other."""
+    """Row 0 is the loss of nothing. After it come the two sides of each cut, in pairs."""
 
     has_atom: np.ndarray
     n_bonds: np.ndarray
@@ -38,13 +38,13 @@ class Losses(NamedTuple):
 
 
 class Fragments(NamedTuple):
-    """The first is the whole molecule."""
+    """Each is the molecule less its `first` and `second` loss. Row 0 is the whole molecule."""
 
     losses: Losses
     first: np.ndarray
     second: np.ndarray
     masses: np.ndarray
-    """With each atom's own hydrogens."""
+    """In `MASS_STEPS`, before any hydrogen moves."""
 
 
 @compiled
@@ -118,7 +118,10 @@ def _losses(graph: Graph) -> Losses:
 
 @compiled
 def _cuts(graph: Graph, arrivals: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Rows of a bond, a second bond or -1, and their cost. Any two bonds of a label are a cut."""
+    """Rows of a bond, a second bond or -1, and their cost.
+
+    Two ring bonds cut the molecule in two if they have the same label.
+    """
     n_bonds = len(labels)
     cuts, n_cuts = np.empty((n_bonds * n_bonds // 4 + 1, 3), np.int64), 0
     by_cost = np.zeros(_HIGHEST_COST + 1, np.int64)
@@ -133,7 +136,7 @@ def _cuts(graph: Graph, arrivals: np.ndarray, labels: np.ndarray) -> np.ndarray:
                 cuts[n_cuts, 0], cuts[n_cuts, 1], cuts[n_cuts, 2] = bond, other, cost
                 by_cost[cost] += 1
                 n_cuts += 1
-    # By cost alone, so that the order of the atoms does not matter.
+    # Ring cuts are capped by cost and not by count, so that the order of atoms does not matter.
     limit, n_cheaper = 0, 0
     while limit <= _HIGHEST_COST and n_cheaper + by_cost[limit] <= _MOST_CUTS:
         n_cheaper += by_cost[limit]

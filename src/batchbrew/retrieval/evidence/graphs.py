@@ -17,7 +17,7 @@ NITROGEN, OXYGEN, PHOSPHORUS, SULFUR = 7, 8, 15, 16
 
 
 class Graphs(NamedTuple):
-    """Of several molecules, end to end."""
+    """The coded graphs of several molecules, end to end."""
 
     codes: np.ndarray
     starts: np.ndarray
@@ -36,7 +36,7 @@ class Graph(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     orders: np.ndarray
-    """In halves."""
+    """Twice the bond order, so that an aromatic bond is 3."""
 
 
 def graphs_of(column: Sequence[bytes]) -> Graphs:
@@ -101,9 +101,10 @@ def walk(graph: Graph, root: int) -> tuple[np.ndarray, np.ndarray]:
 
 @compiled
 def ring_labels(graph: Graph, order: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
-    """For each bond, a hash of the ring-closing bonds whose rings it lies in. 0 outside rings.
+    """For each bond, a hash of the set of rings that it lies in, or 0 outside rings.
 
-    Of a bond's two listings only one has the label: that of the walk, or else the rising one.
+    A bond is listed in both directions, and only one gets the label: the direction of the walk or,
+    for a bond that closes a ring, that towards the higher atom.
     """
     labels, open_rings = np.zeros(len(graph.orders), np.int64), np.zeros(len(order), np.int64)
     for bond in range(len(labels)):

@@ -21,11 +21,11 @@ DOCUMENT, ARRAYS = FILES = ("model.json", "model.npz")
 
 @dataclass(repr=False)
 class FingerprintModel:
-    """Format versions 1 and 2 have the network alone."""
+    """What `train` learns. Models of format versions 1 and 2 have only the network."""
 
     network: Network | None
     molecules: np.ndarray | None
-    """The first InChIKey blocks of those that the network was trained on. Version 1 lacks them."""
+    """First InChIKey blocks of the network's training molecules. Format version 1 lacks them."""
     fragments: "FragmentModel | None" = None
     analogues: "dict[str, Analogues]" = field(default_factory=dict)
     """By polarity."""

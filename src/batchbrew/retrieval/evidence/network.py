@@ -17,12 +17,12 @@ _HIDDEN_UNITS = 512
 
 @dataclass(repr=False)
 class Network:
-    """The members side by side are one wide network, which is how they are kept."""
+    """An ensemble, stored as one wide network with its members' hidden units side by side."""
 
     bins: np.ndarray
     """The bins that training saw."""
     bits: np.ndarray
-    """Likewise the fingerprint's bits."""
+    """The fingerprint bits that training saw."""
     hidden_weights: np.ndarray
     hidden_bias: np.ndarray
     output_weights: np.ndarray

@@ -52,7 +52,7 @@ def spectra_of(ions: pl.DataFrame) -> list[Spectrum]:
 
 
 class Targets(NamedTuple):
-    """The masses, rising, that a fragment with its own hydrogens must have to explain a peak."""
+    """The rising masses that a fragment must have, before hydrogens move, to explain a peak."""
 
     masses: np.ndarray
     peaks: np.ndarray
@@ -77,7 +77,7 @@ class Peaks:
 
     mzs: np.ndarray
     masses: np.ndarray
-    """Of the singly charged fragment with its electrons put back, less the proton."""
+    """Neutral, taking each peak as a fragment that gained or lost one proton."""
     tolerances: np.ndarray
     weights: np.ndarray
     """Shares of their spectrum's square-root intensity."""
@@ -109,7 +109,10 @@ class Peaks:
         return cls(mzs, masses, tolerances, weights, owners, carriers, len(spectra))
 
     def readings(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each peak's mass, and again without the adduct's metal if it has one."""
+        """Peak numbers and neutral masses.
+
+        With an adduct such as Na, each comes again without it.
+        """
         peaks = np.append(np.arange(len(self.masses)), np.flatnonzero(self.carriers))
         return peaks, np.append(self.masses, (self.masses - self.carriers)[self.carriers > 0])
 

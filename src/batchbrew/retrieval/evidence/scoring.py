@@ -21,7 +21,7 @@ _SPECTRA_BLENDED_AT_ONCE = 256
 _DECIMALS = 6
 _CLOSE_ERROR = 0.4  # in tolerances
 _WEIGHTS = {"learned": 1.6, "analogues": 0.7, "close_formulas": 3.6, "cosine": 4.0}
-"""Of the evidence in the `score` of a model. They were fitted on molecules that it had not seen."""
+"""The evidence's weights in a model's `score`, fitted on molecules that the model had not seen."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def score_lists(
             )
             found["close_formulas"] = peaks.total(errors < _CLOSE_ERROR)
             found["analogues"] = blends.resemblance(place, graphs)
-        found = _named(found)
+        found = _with_score(found)
         pairs.append(np.stack(np.meshgrid(batch.rows, batch.members, indexing="ij")).reshape(2, -1))
         values.append(np.stack(list(found.values())).reshape(len(found), -1))
     spectrum, candidate = np.hstack(pairs)
@@ -96,8 +96,11 @@ def _batches(ions: pl.DataFrame, lists: pl.DataFrame) -> list[Batch]:
     ]
 
 
-def _named(found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """With a `score`. That of a model which is only a network is its cosine."""
+def _with_score(found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Name the evidence columns, and add a `score`.
+
+    A model with only a network gives its cosine.
+    """
     evidence = {f"evidence_{name}": values for name, values in found.items()}
     if "learned" in found:
         terms = [weight * found[name] for name, weight in _WEIGHTS.items() if name in found]
@@ -106,7 +109,7 @@ def _named(found: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 class _Blends:
-    """A blend takes a pass over a large matrix, so those of the next batches are made with it."""
+    """Makes the blends of many batches at once, since each pass over the large matrix is slow."""
 
     def __init__(
         self, model: FingerprintModel | None, spectra: Sequence[Spectrum], batches: Sequence[Batch]

@@ -1,7 +1,7 @@
 """How many library hits are wrong, without decoys. docs/methods.md has the assumptions.
 
-The molecule behind a hit is what the spectrum would have matched had the hit's molecule been
-absent. These runners-up show how wrong hits are rated, and the poor hits how many there are.
+A hit's runner-up is what the spectrum would have matched had the library lacked the hit's molecule.
+So runners-up show how wrong hits are rated, and the number of poor hits shows how many there are.
 """
 
 from collections.abc import Mapping
@@ -28,6 +28,7 @@ _EVEN_WEIGHT = 2
 
 
 def _rating(similarity: str, n_matched: str, behind: str) -> pl.Expr:
+    """High for a match that is similar, leads the next molecule, and rests on several peaks."""
     return (
         (pl.col(similarity) - 0.75 * pl.col(behind)) * pl.col(n_matched) / (pl.col(n_matched) + 0.5)
     )
@@ -58,8 +59,9 @@ def estimate_errors(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> Er
     ratings, counts = np.unique(hits["rating"].to_numpy(), return_counts=True)
     tails = np.cumsum(null["weight"].to_numpy()[::-1])[::-1]
     if_absent = tails[np.searchsorted(null["rating"].to_numpy(), ratings[::-1])] / tails[0]
-    wrong = n_absent * if_absent + np.cumsum(_swap_chances(hits))[np.cumsum(counts[::-1]) - 1]
-    n_wrong = max(n_absent + _swap_chances(hits).sum(), np.finfo(float).tiny)
+    swaps = _swap_chances(hits)
+    wrong = n_absent * if_absent + np.cumsum(swaps)[np.cumsum(counts[::-1]) - 1]
+    n_wrong = max(n_absent + swaps.sum(), np.finfo(float).tiny)
     by_rating = pl.DataFrame(
         {
             "rating": ratings,
@@ -72,7 +74,10 @@ def estimate_errors(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> Er
 
 
 def with_qvalues(hits: pl.LazyFrame, by_rating: pl.DataFrame) -> pl.LazyFrame:
-    """A tie is a toss-up, and must not pass on the strength of the hits above it."""
+    """Add `pvalue` and `qvalue`.
+
+    A hit that ties with its runner-up gets a q-value of at least 0.5.
+    """
     rated = hits.with_columns(rating=_RATING).sort("rating")
     is_tie = (pl.col("second_similarity") - pl.col("similarity") > -_TIE) & (
         pl.col("second_similarity") > 0
@@ -84,7 +89,7 @@ def with_qvalues(hits: pl.LazyFrame, by_rating: pl.DataFrame) -> pl.LazyFrame:
 
 
 def _wrong_matches(matches: pl.DataFrame) -> dict[str, pl.DataFrame]:
-    """By source. The matches of one molecule weigh 1 together."""
+    """Matches that are known or taken to be wrong, by source. Each molecule's weigh 1 in all."""
 
     def hidden(role: Role) -> pl.DataFrame:
         weight = 1 / pl.len().over("own_molecule")
@@ -95,7 +100,7 @@ def _wrong_matches(matches: pl.DataFrame) -> dict[str, pl.DataFrame]:
         n_standards := matches.filter(role=Role.STANDARD)["own_molecule"].n_unique()
     ) >= _ENOUGH_STANDARDS:
         return {"standards": standards}
-    # Behind a poor hit is only the second best of the wrong molecules.
+    # A poor hit is probably wrong itself, so its runner-up would understate a wrong hit.
     credible = matches.filter(
         pl.col("similarity") >= _CREDIBLE, pl.col("second_similarity") > 0, role=Role.STUDY
     )
@@ -104,21 +109,22 @@ def _wrong_matches(matches: pl.DataFrame) -> dict[str, pl.DataFrame]:
         rating=_RUNNER_UP_RATING,
         weight=1 / pl.len().over("molecule"),
     )
-    # The library's own are too strict, since one instrument measured both, so they only fill up.
+    # Library spectra match each other too well, being from one instrument. They only make up
+    # for a lack of other wrong matches.
     lacking = max(FEWEST_WRONG_MATCHES - n_standards - credible["molecule"].n_unique(), 0)
     library = library.with_columns(pl.col("weight") * min(lacking / max(library.height, 1), 1))
     return {"standards": standards, "runners_up": runners_up, "library": library}
 
 
 def _prior() -> pl.DataFrame:
-    """Wrong matches that are spread evenly, and one that beats every hit."""
+    """Made-up wrong matches: some spread evenly, and one above all so that no p-value is 0."""
     even = np.linspace(0.005, 0.995, 100)
     values, weights = [*even, np.inf], [*np.full_like(even, _EVEN_WEIGHT / len(even)), 1.0]
     return pl.DataFrame({"similarity": values, "rating": values, "weight": weights})
 
 
 def _hits_by_chance(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> float:
-    """If the library lacked the whole study. Few, where its molecules seldom match another."""
+    """How many hits to expect if the library lacked all of the study's molecules."""
     if n_searched[Role.PROBE] < FEWEST_MOLECULES:
         return np.inf
     return n_searched[Role.STUDY] * max(
@@ -128,7 +134,7 @@ def _hits_by_chance(matches: pl.DataFrame, n_searched: Mapping[Role, int]) -> fl
 
 
 def _n_absent(hits: pl.DataFrame, null: pl.DataFrame, by_chance: float) -> float:
-    """Hits whose molecule the library lacks, if every poor hit is one (Storey 2002)."""
+    """How many hits are of molecules that the library lacks, if every poor hit is (Storey 2002)."""
     weights = null["weight"].to_numpy()
     poor_share = weights[null["similarity"].to_numpy() < _POOR].sum() / weights.sum()
     sizes = hits["molecule"].unique_counts().to_numpy().astype(float)
@@ -138,6 +144,6 @@ def _n_absent(hits: pl.DataFrame, null: pl.DataFrame, by_chance: float) -> float
 
 
 def _swap_chances(hits: pl.DataFrame) -> np.ndarray:
-    """That the runner-up is the right molecule: a half for a tie, less as the margin grows."""
+    """The chance that the runner-up is the right molecule: a half for a tie, less with a margin."""
     first, second = hits["similarity"].to_numpy(), hits["second_similarity"].to_numpy()
     return (second > 0) / (1 + np.exp((first - second) / _MARGIN_SCALE))

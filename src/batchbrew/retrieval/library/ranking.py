@@ -12,16 +12,16 @@ from batchbrew.stats.segments import segment_lengths, segment_starts
 DESCRIPTION = ("truth", "name", "smiles", "inchikey", "formula", "adduct")
 _PLACES = 3
 _PAIR = np.dtype([("query", "i8"), ("entry", "i8"), ("similarity", "f8"), ("n_matched", "i8")])
-_OTHER_ADDUCT = 1.5  # a proton more or less is notation: choline's [M]+ is often called [M+H]+
+_OTHER_ADDUCT = 1.5  # Da. One proton is only notation: choline's [M]+ is often called [M+H]+
 
 
 class Role(IntEnum):
     ENTRY = 0
     STUDY = 1
     STANDARD = 2
-    """Searched with its own molecule hidden, as is a probe."""
+    """A known spectrum, searched with its own molecule hidden, so that its hit is wrong."""
     PROBE = 3
-    """A copy of an entry."""
+    """A copy of a library entry, searched like a standard."""
 
 
 def best_matches(rows: pl.LazyFrame, tolerance: Tolerance) -> pl.DataFrame:
@@ -64,7 +64,7 @@ def _within_reach(table: pl.DataFrame, tolerance: Tolerance) -> pl.DataFrame:
 
 def _leading_pairs(table: pl.DataFrame, spectra: Spectra, tolerance: Tolerance) -> np.ndarray:
     roles, molecules = table["role"].to_numpy(), table["molecule"].to_numpy()
-    ions, found = _ions(table), [np.zeros(0, _PAIR)]
+    ions, found = _adduct_codes(table), [np.zeros(0, _PAIR)]
     sides = np.flatnonzero(roles != Role.ENTRY), np.flatnonzero(roles == Role.ENTRY)
     for query, entry, similarity, n_matched in similar_pairs(spectra, *sides, tolerance):
         is_hidden = (roles[query] != Role.STUDY) & (molecules[query] == molecules[entry])
@@ -78,8 +78,8 @@ def _leading_pairs(table: pl.DataFrame, spectra: Spectra, tolerance: Tolerance) 
     return _leaders(np.concatenate(found), molecules)
 
 
-def _ions(table: pl.DataFrame) -> np.ndarray:
-    """Numbers that are far apart for adducts that contradict each other. NaN contradicts none."""
+def _adduct_codes(table: pl.DataFrame) -> np.ndarray:
+    """Each adduct as a number, far apart for different ions. NaN, if unknown, matches any."""
 
     def number(text: str) -> float:
         adduct = parse_adduct(text)

@@ -8,7 +8,7 @@ import polars as pl
 
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.tasks import busy_buckets
-from batchbrew.errors import require
+from batchbrew.errors import counted, require
 from batchbrew.retrieval.library.fdr import (
     EVIDENCE,
     FEWEST_MOLECULES,
@@ -154,19 +154,19 @@ def _notes(errors: Errors, n_hits: int, n_molecules: int) -> list[str]:
     notes = []
     if n_molecules < FEWEST_MOLECULES:
         notes.append(
-            f"The library has spectra of only {n_molecules:,} molecule{'s' * (n_molecules != 1)}, "
-            "too few to estimate the error of its hits well. Their q-values err high. Add a larger "
-            "library to it."
+            f"The library has spectra of only {counted(n_molecules, 'molecule')}, too few to "
+            "estimate the error of its hits well. Their q-values err high. Add a larger `library`."
         )
     elif n_hits and sum(errors.null.values()) < FEWEST_WRONG_MATCHES:
         notes.append(
             "Few of the library's molecules share a precursor and a peak, so it shows little of "
             "how wrong hits look. The q-values err high if the study has poor hits, and cannot "
-            "allow for isomers that the library lacks if it has none."
+            "allow for isomers that the library lacks if it has none. Add a larger `library`, or "
+            "give `standards`."
         )
     if not n_hits:
         notes.append(
             "No spectrum shares a precursor and a fragment with one in the library. Check that "
-            "both have the same polarity, and that ppm and fragment_ppm suit the instruments."
+            "both have the same polarity, and that `ppm` and `fragment_ppm` suit the instruments."
         )
     return notes

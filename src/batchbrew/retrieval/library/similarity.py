@@ -132,7 +132,7 @@ def _look_up(
     index: tuple[np.ndarray, ...],
     tolerance: Tolerance,
 ) -> tuple[np.ndarray, ...]:
-    """All peaks at once, and in ppm. The index's own search takes one at a time, in daltons."""
+    """Look up all peaks at once, within ppm. The package's search takes one at a time, in Da."""
     indexed_mzs, indexed_halves, owners = index
     lengths = spectra.lengths[queries]
     mzs, shares = spectra.peaks[spans(spectra.starts[queries], lengths)].astype(np.float64).T
@@ -166,7 +166,7 @@ def matched_mzs(
         mzs = spectra.peaks[spans(spectra.starts[numbers], lengths), 0].astype(np.float64)
         sides.append((np.repeat(np.arange(len(numbers)), lengths), mzs))
     (pairs, mzs), (their_pairs, their_mzs) = sides
-    # Each pair gets its own stretch of one axis. A power of two keeps the sums exact.
+    # Offsetting each pair's m/z lets one search serve all. A power of two keeps the sums exact.
     stride = 2.0 ** np.ceil(np.log2(2 * spectra.peaks[:, 0].max(initial=1)))
     axis, widths = their_pairs * stride + their_mzs, tolerance.of_fragments(mzs)
     nearest = np.append(axis, np.inf)[np.searchsorted(axis, pairs * stride + mzs - widths)]

@@ -45,7 +45,7 @@ _ADDUCT = re.compile(
     rf"[\[(]?(?P<copies>[1-9]?)(?:M|Cat|Anion)(?P<terms>(?:{_TERM})*)(?P<bracket>[\])]?)"
     r"[.*\u2022]?(?P<charge>[1-9]?[+-]|[+-][1-9]|\++|-+|)[.*\u2022]?"
 )
-_CLINGING = ("Na", "K", "Li", "Cl")
+_KEPT_BY_FRAGMENTS = ("Na", "K", "Li", "Cl")
 _LAST_ELEMENT = 83  # beyond bismuth, a symbol such as Ac is an abbreviation
 
 
@@ -108,10 +108,9 @@ def plain_formula(formula: str) -> str:
 
 @cache
 def parse_adduct(text: str, is_negative: bool = False) -> Adduct | None:
-    """None if it is not understood.
+    """The adduct, or None if it is not understood.
 
-    A charge that is not written follows from the ions in it or, failing that, is one of the
-    polarity given.
+    If no charge is written, it follows from the ions in the adduct or else from `is_negative`.
     """
     match = _ADDUCT.fullmatch(re.sub(r"\s", "", text).replace("\u2212", "-"))
     if not match:
@@ -131,7 +130,7 @@ def parse_adduct(text: str, is_negative: bool = False) -> Adduct | None:
         if not re.fullmatch(r"([A-Z][a-z]?\d*)+", formula) or not counts.keys() <= masses.keys():
             return None
         added += times * sum(masses[element] * n for element, n in counts.items())
-        if times > 0 and formula in _CLINGING:
+        if times > 0 and formula in _KEPT_BY_FRAGMENTS:
             carrier = masses[formula] + (HYDROGEN if formula == "Cl" else -HYDROGEN)
     if written:
         charge = int(written.strip("+-") or len(written)) * (-1 if "-" in written else 1)

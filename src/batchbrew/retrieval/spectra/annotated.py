@@ -23,7 +23,7 @@ col = pl.col
 
 
 def searchable(work: Work, spectra: Dataset) -> Dataset:
-    """Those with peaks and a precursor."""
+    """The spectra that have peaks and a precursor."""
     return work.apply("Checking", spectra, _searchable)
 
 
@@ -64,7 +64,7 @@ def _with_structures(spectra: pl.DataFrame, log: Log) -> pl.DataFrame:
 
 
 def gathered(work: Work, standards: Dataset) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """On the driver: the spectra in a fixed order, and the `bits` of their structures."""
+    """Collect the spectra, in a fixed order, and the fingerprint `bits` of their structures."""
     table = work.require_any(standards).select(pl.exclude(OWN_COLUMNS)).collect(_NAME)
     return table.sort(SPECTRUM), described(work, standards, ["inchikey", "bits"]).collect(_NAME)
 
@@ -77,7 +77,7 @@ def with_bits(structures: pl.DataFrame, cache: StructureCache) -> pl.DataFrame:
 def sampled(
     standards: Dataset, unit: Sequence[str], n_units: int, n_each: int, seed: int
 ) -> Dataset:
-    """At most `n_units` of each polarity, with at most `n_each` spectra. A hash draws them."""
+    """Per polarity, draw up to `n_units` values of `unit`, each with up to `n_each` spectra."""
     keyed = standards.map(_with_draws, unit=unit, seed=seed)
     draws = keyed.select("is_negative", _UNIT, _DRAW).collect(_NAME)
     is_drawn = col(_UNIT).rank("dense").over("is_negative") <= n_units
@@ -112,7 +112,7 @@ def described(work: Work, rows: Dataset, columns: list[str]) -> Dataset:
 
 
 def _in_tasks(rows: Partition, store: Store, cache: StructureCache) -> tuple[Scattered, int]:
-    """And how many structures the cache lacks."""
+    """The distinct SMILES divided into tasks, and how many of them the cache lacks."""
     smiles = rows.read().unique().sort("smiles")
     n_tasks = max(-(-smiles.height // STRUCTURES_PER_TASK), 1)
     tasks = store.scatter(smiles, np.arange(smiles.height) % n_tasks, n_tasks)

@@ -22,7 +22,7 @@ def merged_features(spectra: Dataset, faulty: Dataset, fragment_ppm: float) -> D
     `spectrum_id` equals `feature_id`, which is the stated one or else the spectrum's id. Different
     features that would share an id become "7 (1)", "7 (2)" and so on, in the order of their m/z.
     """
-    # As a stage, since a resumed job may have freed the files that the driver would look into.
+    # The schema comes from a stage, since a resumed job may have deleted the input's pieces.
     empty = spectra.map(pl.LazyFrame.clear).collect("Finding columns")
     records = spectra.map(_keyed, like=empty) + faulty.map(_keyed, like=empty)
     together = records.by_key("Gathering features", _STEM)
@@ -37,7 +37,7 @@ def _keyed(rows: pl.LazyFrame, like: pl.DataFrame) -> pl.LazyFrame:
     rows = pl.concat([like.lazy(), rows], how="diagonal_relaxed").select(like.columns)
     is_ms1, name = col(FAULT).eq_missing(MS1), col("spectrum_id")
     return (
-        # An MS1 scan with neither a feature nor a precursor is a survey of many.
+        # An MS1 scan with neither a feature nor a precursor is a survey scan, not a feature.
         rows.filter(~is_ms1 | col("feature_id").is_not_null() | col("precursor_mz").is_not_null())
         .with_columns(
             col("feature_id").is_not_null().alias(_IS_STATED),
@@ -68,7 +68,7 @@ def _features(rows: pl.LazyFrame, columns: list[str], ppm: float) -> pl.DataFram
 
 
 def _grouped(records: pl.DataFrame) -> pl.DataFrame:
-    """Number the features. Exports that were joined use one id for several."""
+    """Number the features. Concatenated exports reuse ids, so m/z, polarity and time part them."""
     is_ms1 = col(FAULT).eq_missing(MS1)
     has_ms2 = (~is_ms1).any().over("run", "feature_id")
     records = records.filter(is_stated | ~is_ms1 | ~has_ms2)
@@ -91,7 +91,8 @@ def _grouped(records: pl.DataFrame) -> pl.DataFrame:
 def _parted(records: pl.DataFrame, value: pl.Expr, gap: float) -> pl.DataFrame:
     """Divide the groups wherever `value` jumps by more than `gap`.
 
-    A record without a value stays with an undivided group. Of a divided one, it fits no part.
+    A record without a value stays in its group, unless that is divided. Then it forms its own, or
+    is dropped if it is faulty.
     """
     value, known = value.alias(_OWN), col(_OWN)
     records = records.with_columns(value).sort(_GROUP, _OWN, nulls_last=True)
@@ -106,7 +107,10 @@ def _parted(records: pl.DataFrame, value: pl.Expr, gap: float) -> pl.DataFrame:
 
 
 def _named(features: pl.DataFrame) -> pl.DataFrame:
-    """Of the features that share an id, only one that alone states it keeps it."""
+    """Number the features that share an id.
+
+    If only one of them states the id, that one keeps it.
+    """
     name, key = col("feature_id"), ("run", "feature_id")
     features = features.sort(*_MEASURED, _GROUP, nulls_last=True)
     while features.select(key).is_duplicated().any():
@@ -134,7 +138,7 @@ def merged_peaks(records: pl.DataFrame, group: str, ppm: float) -> pl.DataFrame:
         .select(group, "n_spectra", mz, height / col("base"))
         .sort(group, *_PEAKS)
     )
-    # Sums of lists run in one order, which sums of groups do not.
+    # Summed as lists, since the order of a grouped float sum varies from run to run.
     joined = (
         _clustered(peaks, group, ppm * 1e-6)
         .group_by("peak", maintain_order=True)

@@ -1,4 +1,8 @@
-"""Which ion each spectrum is of: its polarity, its adducts, and the mass to search for."""
+"""Which ion each spectrum is of: its polarity, its adducts, and the mass to search for.
+
+An *ion* is a row for a spectrum and one adduct. `is_bare` marks [M]+ and [M]-, `is_assumed` an
+adduct that was not stated, and `slope` is the neutral mass per unit of m/z.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +24,7 @@ COARSE = "has a precursor rounded to 0.1 or to 1, so it neither calibrates nor t
 SPECTRUM_KEY = "spectrum_key"
 """A hash of the run and the id, by which a spectrum's rows are kept together."""
 Fitting = Callable[[Work, Dataset], pl.DataFrame]
-"""The `run` and `is_negative` of those ions that have a candidate of their mass."""
+"""Gives the `run` and `is_negative` of the ions that have a candidate of their mass."""
 _NAME = "Ions"
 col = pl.col
 _FITS = (MASS_ERROR <= 0.01).fill_null(False)
@@ -43,7 +47,7 @@ class Assumptions:
     polarity: str | None
     adducts: tuple[str, ...]
     last_resort: str | None = None
-    """The polarity of a file that nothing tells of. Without it, such a file is refused."""
+    """The polarity of a file that gives no sign of one. If None, such a file is refused."""
 
     @classmethod
     def of(cls, polarity: str | None, adducts: str | Sequence[str] | None) -> "Assumptions":
@@ -53,26 +57,30 @@ class Assumptions:
         parsed = {name: parse_adduct(name, polarity == "negative") for name in names}
         require(
             not (unknown := [name for name, adduct in parsed.items() if adduct is None]),
-            f"The adducts {listing(unknown)} are not understood. Write them like [M+Na]+.",
+            f"The `adducts` {listing(unknown)} are not understood. Write them like [M+Na]+.",
         )
         signs = {POLARITIES[adduct.charge < 0] for adduct in parsed.values() if adduct}
         require(
             not (polarity and signs) or polarity in signs,
-            f"None of the adducts {listing(names)} is {polarity}. Change them or the polarity.",
+            f"None of the adducts {listing(names)} is {polarity}. Change `adducts` or `polarity`.",
         )
         spelled = dict.fromkeys(adduct.name() for adduct in parsed.values() if adduct)
         return cls(polarity or (signs.pop() if len(signs) == 1 else None), tuple(spelled))
 
-    def for_spectrum(self, stated: str | None, negative: bool, size: int | None) -> list[Adduct]:
+    def for_spectrum(
+        self, stated: str | None, negative: bool, charge_size: int | None
+    ) -> list[Adduct]:
         if stated:
             return list(filter(None, [parse_adduct(stated, negative)]))
         suitable = [
             adduct
             for adduct in map(parse_adduct, self.adducts)
-            if adduct and (adduct.charge < 0) == negative and size in (None, abs(adduct.charge))
+            if adduct
+            and (adduct.charge < 0) == negative
+            and charge_size in (None, abs(adduct.charge))
         ]
-        usual = protonated((size or 1) * (-1 if negative else 1))
-        return suitable or self.for_spectrum(usual, negative, size)
+        usual = protonated((charge_size or 1) * (-1 if negative else 1))
+        return suitable or self.for_spectrum(usual, negative, charge_size)
 
 
 def find_ions(
@@ -100,22 +108,22 @@ def with_polarity(
     spectra = work.apply(_NAME, with_truth(work, spectra), _fitted_to_structures, assumed=assumed)
     seen = _polarities(spectra)
     spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason="like the rest of its file")
-    silent = set(seen["run"]) - set(seen.drop_nulls()["run"])
-    if silent and fitting:
-        ions = spectra.map(_of_runs, runs=sorted(silent)).map(_both_ways, assumed=assumed)
+    undecided = set(seen["run"]) - set(seen.drop_nulls()["run"])
+    if undecided and fitting:
+        ions = spectra.map(_of_runs, runs=sorted(undecided)).map(_both_ways, assumed=assumed)
         seen = fitting(work, ions)
         reason = "since no precursor of its file fits a candidate in the other polarity"
         spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason=reason)
-        silent -= set(_votes(seen, ["run"])["run"])
-    if silent and assumed.last_resort:
+        undecided -= set(_votes(seen, ["run"])["run"])
+    if undecided and assumed.last_resort:
         is_taken = pl.lit(assumed.last_resort == "negative").alias("is_negative")
-        seen = pl.DataFrame({"run": sorted(silent)}).with_columns(is_taken)
-        spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason="since nothing tells")
-    elif runs := sorted(silent):
+        seen = pl.DataFrame({"run": sorted(undecided)}).with_columns(is_taken)
+        spectra = work.apply(_NAME, spectra, _settled, seen=seen, reason="by default")
+    elif runs := sorted(undecided):
         raise InputError(
             f"The spectra{f' of {listing(runs)}' if any(runs) else ''} do not say whether they "
             "are positive or negative: they have no adduct, ion mode or charge with a sign. Set "
-            'polarity="positive" or polarity="negative".'
+            '`polarity="positive"` or `polarity="negative"`.'
         )
     return work.apply(_NAME, spectra, _with_known_polarity)
 
@@ -150,7 +158,7 @@ def _best_fitting(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.D
 
 
 def note_contradictions(work: Work, ions: Dataset, ppm: float) -> None:
-    """Of standards, which have been through `with_truth`, with their precursors."""
+    """Note the standards whose precursor misses their structure. They need `with_truth`."""
     allowed = col("own_mass") * ppm * 1e-6
     errors = ions.select(*SPECTRUM, error=MASS_ERROR, allowed=allowed, is_far=~_AGREES)
     work.check(_NAME, errors, _note_contradictions, ppm=ppm)
@@ -178,10 +186,10 @@ def _noted_ions(spectra: pl.DataFrame, log: Log, assumed: Assumptions) -> pl.Dat
 def _as_ions(spectra: pl.DataFrame, assumed: Assumptions) -> pl.DataFrame:
     spectra = spectra.with_columns(
         pl.Series(SPECTRUM_KEY, combine(*(hash_text(spectra[name]) for name in SPECTRUM))),
-        size=col("charge").str.extract(r"(\d+)").cast(pl.Int64),
+        charge_size=col("charge").str.extract(r"(\d+)").cast(pl.Int64),
         is_assumed=col("adduct").is_null(),
     )
-    kinds = spectra.select("adduct", "is_negative", "size").unique()
+    kinds = spectra.select("adduct", "is_negative", "charge_size").unique()
     # The neutral mass is linear in the m/z.
     rows = [
         (*kind, a.name(), not a.terms, abs(a.charge) / a.copies, a.neutral_mass(0), len(own), place)
@@ -195,7 +203,7 @@ def _as_ions(spectra: pl.DataFrame, assumed: Assumptions) -> pl.DataFrame:
     return (
         spectra.join(adducts, on=kinds.columns, nulls_equal=True, maintain_order="left_right")
         .with_columns(adduct="ion", neutral_mass=col("precursor_mz") * col("slope") + col("offset"))
-        .drop("size", "ion", "offset")
+        .drop("charge_size", "ion", "offset")
     )
 
 
@@ -209,7 +217,7 @@ def _by_adduct(spectra: pl.DataFrame) -> pl.Expr:
 
 
 def _misleading_runs(spectra: pl.LazyFrame) -> pl.DataFrame:
-    """Some programs write 1+ throughout a negative run."""
+    """The runs with a positive charge on a negative spectrum. Some programs always write 1+."""
     kinds = spectra.select("run", "adduct", "ionmode", "charge").unique().collect()
     return kinds.filter(pl.coalesce(_by_adduct(kinds), _BY_MODE) & ~_BY_CHARGE).select("run")
 
@@ -222,7 +230,10 @@ def _with_stated_polarity(
     spectra = spectra.with_columns(is_negative=pl.coalesce(by_adduct, _BY_MODE))
     for condition, problem in [
         (by_adduct != _BY_MODE, "has an adduct that contradicts its ion mode; the adduct is used"),
-        (is_negative != by_caller, f"states that it is not {polarity}, which is used"),
+        (
+            is_negative != by_caller,
+            f"states that it is not {polarity}, and is searched as it states",
+        ),
         (
             is_negative.is_null() & (by_caller != _BY_CHARGE),
             f"has a charge of the other sign, and is searched as {polarity}",
@@ -240,7 +251,7 @@ def only_polarity(spectra: Dataset) -> str | None:
 
 
 def _polarities(spectra: Dataset) -> pl.DataFrame:
-    """Those that each run has, and null if some of its spectra have none."""
+    """The distinct `run` and `is_negative`, which is null for spectra without a polarity."""
     return spectra.map(_distinct_polarities).collect(_NAME)
 
 
@@ -253,6 +264,7 @@ def _of_runs(spectra: pl.LazyFrame, runs: list[str]) -> pl.LazyFrame:
 
 
 def _both_ways(spectra: pl.LazyFrame, assumed: Assumptions) -> pl.DataFrame:
+    """The ions of the spectra without a polarity, as positive and as negative ones."""
     rows = spectra.filter(is_negative.is_null()).drop("is_negative", "mzs", "intensities").collect()
     return _as_ions(rows.join(pl.DataFrame({"is_negative": [False, True]}), how="cross"), assumed)
 
@@ -263,7 +275,7 @@ def _fitted_to_structures(spectra: pl.DataFrame, log: Log, assumed: Assumptions)
 
 
 def _votes(seen: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-    """Evidence counts only if none of it points the other way."""
+    """The polarity, as `vote`, of each key for which all the rows `seen` agree."""
     votes = seen.drop_nulls("is_negative").group_by(keys).agg(vote=is_negative.mean())
     return votes.filter(col("vote").is_in([0.0, 1.0])).cast({"vote": pl.Boolean})
 
@@ -271,6 +283,7 @@ def _votes(seen: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
 def _settled(
     spectra: pl.DataFrame, log: Log, seen: pl.DataFrame, reason: str, keys: Sequence[str] = ("run",)
 ) -> pl.DataFrame:
+    """Fill in missing polarities where the rows `seen` agree on one, and note the `reason`."""
     rows = spectra.join(_votes(seen, keys), on=keys, how="left", maintain_order="left")
     for vote, polarity in zip((False, True), POLARITIES, strict=True):
         taken = rows.filter(is_negative.is_null(), vote=vote)

@@ -38,13 +38,13 @@ col = pl.col
 
 @dataclass(frozen=True)
 class Parsed:
-    """Consecutive records."""
+    """A stored run of consecutive records."""
 
     piece: Piece
     runs: dict[str, int]
     """How many of them each run has."""
     fields: tuple[tuple[str, tuple[str, ...]], ...]
-    """The fields that they have, by the path of their file. Nothing for tables."""
+    """For each peak list that they come from, its path and its fields."""
 
 
 def read_dataset(

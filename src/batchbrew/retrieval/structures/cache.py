@@ -28,7 +28,7 @@ _WANTED = "FROM json_each(?) AS wanted CROSS JOIN rows ON rows.smiles = wanted.v
 
 @dataclass(frozen=True)
 class Cached:
-    """A function from SMILES to a row for each."""
+    """A function from SMILES to a table with a row for each, cached in the file `path`."""
 
     compute: Callable[[Sequence[str]], pl.DataFrame]
     path: Path
@@ -81,6 +81,7 @@ class Cached:
 
     @contextmanager
     def _forgiving(self) -> Iterator[None]:
+        """Ignore the cache's failures, and delete it if it is damaged."""
         try:
             yield
         except sqlite3.Error as error:

@@ -87,7 +87,7 @@ def _graph(molecule: Any) -> bytes:
     adjacency = structures.rdkit().GetAdjacencyMatrix
     orders = adjacency(molecule, True).ravel()
     (cells,) = orders.nonzero()
-    if len(cells) < 2 * molecule.GetNumBonds():  # bonds to metals have no order one way
+    if len(cells) < 2 * molecule.GetNumBonds():  # a dative bond is listed in one direction only
         orders = np.maximum(adjacency(molecule, True), adjacency(molecule, False, 0, True)).ravel()
         (cells,) = orders.nonzero()
     bonds = cells << 3 | (2 * orders[cells]).astype(np.int32) & 7

@@ -35,14 +35,14 @@ col = pl.col
 def require_tolerances(ppm: float, fragment_ppm: float) -> None:
     require(
         0 < ppm <= 1000 and 0 < fragment_ppm <= 1000,
-        "ppm and fragment_ppm must be above 0 and at most 1000.",
+        "`ppm` and `fragment_ppm` must be above 0 and at most 1000.",
     )
 
 
 @dataclass(frozen=True)
 class Search:
     by: str
-    """Mass, formula, or the lists that were given."""
+    """One of "mass", "formula", or "lists" if the lists were given."""
     ppm: float
 
     @classmethod
@@ -52,7 +52,7 @@ class Search:
 
     @property
     def settings(self) -> dict[str, str | float]:
-        """Only those that have a part in making the lists."""
+        """The settings that decide which candidates a list has."""
         return {"by": self.by, "ppm": self.ppm} if self.by == "mass" else {"by": self.by}
 
     @property
@@ -62,7 +62,10 @@ class Search:
 
     @property
     def positions(self) -> list[pl.Expr]:
-        """Of a structure. Bare ions such as [M]+ weigh charged ones differently."""
+        """A structure's positions.
+
+        By mass it has two, since [M]+ weighs a charged one differently.
+        """
         return (
             [searched_mass(False), searched_mass(True)] if self.by == "mass" else [col(_POSITION)]
         )
@@ -89,14 +92,14 @@ class Block:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Made once, it serves any number of sets of ions."""
+    """The structures, sorted and partitioned once for any number of searches."""
 
     search: Search
     structures: Dataset
     extents: pl.DataFrame
     """For each partition, `start`, `low` and `high` of its positions, and which labels it has."""
     keys: pl.DataFrame | None
-    """Of given lists, with `is_list`."""
+    """If lists were given: each `key`, and whether its value `is_list` of SMILES."""
 
     @classmethod
     def of(cls, work: Work, candidates: Input, search: Search) -> "Lookup":
@@ -123,7 +126,10 @@ class Lookup:
         return [label for label in LABELS if self.extents[label].sum()]
 
     def blocks(self, ions: Dataset) -> tuple[list[Block], Dataset]:
-        """And the ions that they refer to, which must be kept for as long as they are."""
+        """The blocks, and the dataset behind them.
+
+        Keep that referenced, or its pieces are freed.
+        """
         ions = ions.map(_placed, by=self.search.by, keys=self.keys).by_range(_NAME, col(_POSITION))
         extents = ions.select(low=col(_POSITION).min(), high=col(_POSITION).max()).collect(_NAME)
         starts, blocks = self.extents["start"].drop_nulls().to_numpy()[1:], []
@@ -180,7 +186,7 @@ def _read_lists(source: Source) -> dict[str, Sequence[str]]:
     try:
         lists = json.loads(read_text(source))
     except json.JSONDecodeError as error:
-        raise InputError(f"{source.path} is not whole JSON: {error}.") from None
+        raise InputError(f"{source.path} is cut off or is not JSON: {error}.") from None
     require(
         isinstance(lists, dict),
         f"{source.path} must map each true SMILES or spectrum id to a list of SMILES.",
@@ -233,7 +239,10 @@ def _placed_by_key(table: pl.LazyFrame) -> pl.DataFrame:
 def _by_mass(
     ions: pl.DataFrame, table: pl.DataFrame, window: np.ndarray
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Bare ions such as [M]+ weigh charged structures differently, so they have their own rows."""
+    """As `Block.read`.
+
+    Bare ions such as [M]+ weigh charged structures differently, and list apart.
+    """
     windows = ions["neutral_mass"].to_numpy()[:, None] * window
     bounds, found = np.zeros(windows.shape, np.int64), table.select("smiles", *LABELS).clear()
     for is_bare in ions["is_bare"].unique().sort():
@@ -248,7 +257,7 @@ def _by_mass(
 
 
 def _by_key(ions: pl.DataFrame, table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Lists go by mass, so that those with structures in common are scored together."""
+    """As `Block.read`. Lists are ordered by mass, so those that share structures share a task."""
     masses = ions.group_by("key").agg(col("neutral_mass").min())
     table = table.join(masses, on="key").sort("neutral_mass", "key", "smiles")
     row = col("row").cast(pl.Int64)

@@ -1,4 +1,7 @@
-"""The masses of structures, from their formulas wherever that spares parsing them."""
+"""The masses of structures, from their formulas wherever that spares parsing them.
+
+Columns named `own_*` describe a structure as its SMILES has it, without any adduct.
+"""
 
 from functools import lru_cache
 from math import fsum
@@ -17,19 +20,19 @@ from batchbrew.retrieval.structures.cache import StructureCache
 col = pl.col
 _signs = [col("smiles").str.count_matches(sign, literal=True) for sign in ("+]", "-]")]
 MAY_BE_CHARGED = (_signs[0] != _signs[1]) | col("smiles").str.contains(r"\.|[+-][\d+-][\]:]")
-"""False for most SMILES, which spares parsing them."""
+"""False where the SMILES is surely one neutral molecule, which then need not be parsed."""
 _HAS_ISOTOPES = col("smiles").str.contains(r"\[\d")
 _HEAVY_ATOM = r"\[[^\]]*\]|Cl|Br|[BCNOPSFIbcnops]"
 _PLAIN = r"^([A-Z][a-z]?[0-9]{0,5})+$"
 
 
 def searched_mass(is_bare: pl.Expr | bool) -> pl.Expr:
-    """Of a structure with `own_mass` and `own_charge`. That charge stands in for protons."""
+    """The `neutral_mass` that this structure's ions have. Its own charge stands in for protons."""
     return col("own_mass") + col("own_charge") * pl.when(is_bare).then(ELECTRON).otherwise(-PROTON)
 
 
 MASS_EXCESS = col("neutral_mass") - searched_mass(col("is_bare"))
-"""Of an ion over a structure, in Da."""
+"""By how many Da an ion's neutral mass exceeds its structure's."""
 MASS_ERROR = MASS_EXCESS.abs()
 COMPUTED_MZ = col("precursor_mz") - MASS_EXCESS / col("slope")
 """The precursor m/z that the structure and the adduct give."""
@@ -61,7 +64,7 @@ def formula_masses(structures: pl.DataFrame) -> pl.Series:
 
 @lru_cache(maxsize=1 << 16)
 def _mass_and_atoms(formula: str) -> tuple[float | None, int]:
-    """The atoms other than hydrogen."""
+    """The mass, or None if an element is unknown, and the number of atoms other than hydrogen."""
     counts, masses = parse_formula(formula), element_masses()
     if not counts.keys() <= masses.keys():
         return None, 0

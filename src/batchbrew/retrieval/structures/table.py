@@ -22,7 +22,7 @@ from batchbrew.formats.molecules.structure_files import (
 )
 from batchbrew.formats.tables.reader import FrameSpan, whole_frame
 from batchbrew.retrieval.job import STRUCTURES_PER_TASK, Input, Work
-from batchbrew.retrieval.problems import Log
+from batchbrew.retrieval.problems import SKIPPED, Log
 from batchbrew.retrieval.structures.cache import StructureCache
 from batchbrew.retrieval.structures.masses import (
     MAY_BE_CHARGED,
@@ -31,7 +31,7 @@ from batchbrew.retrieval.structures.masses import (
     weighed,
 )
 
-UNPARSED = "skipped: it does not parse"
+UNPARSED = SKIPPED + "it does not parse"
 _WEIGHED_PER_TASK = 2 * STRUCTURES_PER_TASK
 _SEARCHED = {"mass": "own_mass", "formula": "formula"}
 col = pl.col
@@ -43,7 +43,7 @@ class Batches:
     to_parse: list[Piece] = field(default_factory=list)
     """Each is a task for RDKit."""
     stored: list[Piece] = field(default_factory=list)
-    """Those that hold the pieces to parse."""
+    """The stored pieces of which `to_parse` are parts."""
     n_uncached: int = 0
 
 
@@ -113,7 +113,7 @@ def _as_stated(rows: pl.DataFrame, by: str) -> tuple[pl.DataFrame, pl.DataFrame]
 def _parsed(
     piece: Piece, store: Store, log: Log, by: str, cache: StructureCache
 ) -> tuple[Piece, int]:
-    """And how many rows could be read."""
+    """The rows with their mass or formula from RDKit, and how many records could be read."""
     rows, parts = piece.read(), []
     unreadable = rows.clear()
     if RECORD in rows:
