@@ -60,8 +60,8 @@ def _of_problem(tally: Tally) -> str:
     if tally.problem == CONTRADICTED:
         return (
             f"The precursor does not fit the structure in {cases}. These do not "
-            "calibrate, and a library's match only at the stated m/z. Check their adducts and "
-            "SMILES."
+            "calibrate. In a library, they are still matched at the m/z that they state. Check "
+            "their adducts and SMILES."
         )
     if tally.problem == COARSE:
         return (
