@@ -6,6 +6,7 @@ A call on data in memory prints the clock before and after, so that it is timed 
 import sys
 import time
 from contextlib import contextmanager
+from glob import glob
 from pathlib import Path
 
 PSM_COLUMNS = {"run_col": "run", "peptide_col": "peptide", "protein_col": "proteins"}
@@ -20,28 +21,55 @@ def clocked():
 
 
 def files(source):
-    return sorted(map(str, Path(source).iterdir())) if Path(source).is_dir() else [source]
+    """A file, those of a folder or a glob, or the main table of a result."""
+    if Path(source).is_file():
+        return [source]
+    for table in ("psms", "candidates"):
+        if Path(source, table).is_dir():
+            return files(f"{source}/{table}")
+    return sorted(glob(f"{source}/*" if Path(source).is_dir() else source))
 
 
 def floor(source, target):
-    """Read every column. Write all but the features, of which three stand for the results."""
+    """Read every column, and write the identifiers and three floats. XML is only parsed."""
     import polars as pl
 
-    if source.endswith(".parquet"):
-        table = pl.read_parquet(source)
-    elif source.endswith(".mgf"):
+    paths = files(source)
+    ending = Path(paths[0]).suffix.lower()
+    if ending in (".xml", ".mzid", ".idxml", ".mzml"):
+        from xml.parsers import expat
+
+        with open(source, "rb") as stream:
+            expat.ParserCreate().ParseFile(stream)
+        return
+    if ending == ".parquet":
+        table = pl.read_parquet(paths)
+    elif ending in (".mgf", ".msp"):
         table = pl.scan_lines(source).collect()
+    elif ending in (".xlsx", ".json"):
+        table = (pl.read_excel if ending == ".xlsx" else pl.read_json)(source)
     else:
-        text = {"separator": "\t", "quote_char": None, "truncate_ragged_lines": True}
-        table = pl.read_csv(files(source), infer_schema_length=1000, **text)
-    table.drop(_surplus(table)).write_parquet(target)
+        table = _text_table(paths, ending)
+    floats = [name for name, dtype in table.schema.items() if dtype.is_float()]
+    whole = [name for name, dtype in table.schema.items() if dtype.is_integer()]
+    table.drop(*floats[3:], *whole[2:]).write_parquet(target)  # a label and a scan are whole
 
 
-def _surplus(table):
-    if "SpecId" not in table:
-        return [name for name in table.columns if name.startswith("feature_")][3:]
-    floats = [name for name, dtype in table.schema.items() if dtype.is_float()][:3]
-    return set(table.columns) - {"SpecId", "Label", "ScanNr", "Peptide", "Proteins", *floats}
+def _text_table(paths, ending):
+    import polars as pl
+
+    text = {"separator": "\t", "quote_char": None, "truncate_ragged_lines": True}
+    if ending == ".xz":
+        import lzma
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor() as pool:
+            paths = list(pool.map(lambda path: lzma.decompress(Path(path).read_bytes()), paths))
+    elif ending in (".txt", ".csv"):
+        with open(paths[0]) as stream:
+            text["skip_lines"] = int(stream.readline().startswith(("CometVersion", "#version")))
+            text["separator"] = "\t" if "\t" in stream.readline() else ","
+    return pl.read_csv(paths, infer_schema_length=1000, **text)
 
 
 def floor_in_memory(source, target):
@@ -79,12 +107,41 @@ def psm_keywords(job, table):
     return own | PSM_COLUMNS | {"decoy_pattern": DECOY_PATTERN}
 
 
-def psms_in_memory(source, target, job, kind, package="batchbrew"):
-    import sklearn.linear_model  # noqa: F401 (both packages load it, which is not what is timed)
+def api(source, target, job, kind, *options):
+    """One of batchbrew's functions, with options as NAME=VALUE."""
+    import batchbrew
 
-    (table,), function = loaded(source, kind), getattr(__import__(package), job)
+    function, literals = getattr(batchbrew, job), {"False": False, "1": 1}
+    pairs = (option.split("=", 1) for option in options)
+    keywords = {name: literals.get(value, value) for name, value in pairs}
+    if "keep" in keywords:
+        keywords["keep"] = keywords["keep"].split(",")
+    if kind != "paths":
+        (table,) = loaded(source, kind)
+        if "is_decoy" in table:
+            keywords |= psm_keywords(job, table)
+        if "model" in keywords:  # it names the features itself
+            del keywords["feature_cols"]
+        with clocked():
+            function(table, **keywords)
+    elif job == "export":
+        function(source, out=target, **keywords)
+    else:
+        if job == "evaluate":
+            keywords["score_col"] = "feature_0"
+        result = function(source, **keywords)
+        table = result.features if job == "annotate" else result.psms
+        table.sink_parquet(f"{target}/table.parquet", mkdir=True)
+
+
+def ristretto_in_memory(source, target, job):
+    import ristretto
+
+    (table,) = loaded(source, "pandas")
+    if "lists" in Path(source).name:  # it takes one protein for each match
+        table["proteins"] = table["proteins"].str[0]
     with clocked():
-        function(table, **psm_keywords(job, table))
+        getattr(ristretto, job)(table, **psm_keywords(job, table))
 
 
 def sets_in_memory(source, target, kind, score="lac"):
@@ -94,20 +151,6 @@ def sets_in_memory(source, target, kind, score="lac"):
     with clocked():
         method = "marginal" if kind == "array" else "cluster"
         calibrate(*data, nonconformity=score, method=method).predict(data[0])
-
-
-def retrieve_in_memory(source, target, kind):
-    from batchbrew import retrieve
-
-    (table,) = loaded(source, kind)
-    with clocked():
-        retrieve(table, Path(source).with_name("structures.csv"), cache_dir=target)
-
-
-def rescore_paths(source, target):
-    import batchbrew
-
-    batchbrew.rescore(source).psms.sink_parquet(target)
 
 
 def sets_paths(source, target):
@@ -121,6 +164,10 @@ def pandas_table(source, **options):
 
     if source.endswith(".parquet"):
         return pd.read_parquet(source)
+    if source.endswith(".xlsx"):
+        import polars as pl
+
+        return pl.read_excel(source).to_pandas()  # quicker than any reader of pandas' own
     paths = files(source)
     tables = {path: pd.read_csv(path, sep="\t", index_col=False, **options) for path in paths}
     return pd.concat(tables, names=["file"]).reset_index("file").reset_index(drop=True)
@@ -145,12 +192,41 @@ def ristretto(source, target, job="rescore", model="svm"):
                 proteins=table["Proteins"],
             )
         )
+    elif "MSGFScore" in table:
+        table = _from_synopsis(table)
     options = {"model": model, "n_jobs": -1} if job == "rescore" else {}
     result = getattr(ristretto, job)(table, **psm_keywords(job, table), **options)
     result.psms.to_parquet(target)
     for name in ("psms", "peptidoforms"):
         level = getattr(result, name)
         print(int(((level["qvalue"] <= 0.01) & ~level["is_decoy"]).sum()), name)
+
+
+def _from_synopsis(table):
+    """Each match once, with its first protein."""
+    import numpy as np
+
+    table = table.drop_duplicates(["file", "Scan", "Charge", "Peptide"])
+    features = table[["MSGFScore", "DeNovoScore", "Charge", "NTT", "IsotopeError"]].assign(
+        evalue=-np.log(table["MSGFDB_SpecEValue"]), ppm=table["DelM_PPM"].abs()
+    )
+    return features.add_prefix("feature_").assign(
+        run=table["file"],
+        spectrum_id=table["Scan"],
+        is_decoy=table["Protein"].str.startswith("XXX_"),
+        peptidoform=(forms := table["Peptide"].str[2:-2]),
+        peptide=forms.str.replace("[^A-Z]", "", regex=True),
+        proteins=table["Protein"].str.replace("XXX_", "rev_"),
+    )
+
+
+def pyteomics(source, target):
+    """Reading alone, at its fastest: the peptides and proteins of mzIdentML stay unresolved."""
+    from pyteomics import mzid, pepxml
+
+    reader = mzid.MzIdentML if source.endswith(".mzid") else pepxml.PepXML
+    for _ in reader(source, use_index=False, retrieve_refs=False, read_schema=False):
+        pass
 
 
 def mapie_calibrated(probabilities, labels, score="lac"):

@@ -21,6 +21,7 @@ import batchbrew
 from batchbrew.simulate import candidate_table
 
 BATCHBREW = [sys.executable, "-m", "batchbrew"]
+PERCOLATOR = [str(Path(sys.executable).with_name("batchbrew-percolator"))]
 CALLS = [sys.executable, str(Path(__file__).with_name("calls.py"))]
 
 
@@ -85,17 +86,19 @@ def run(command: Sequence[object], limit: float = np.inf) -> Timing:
 
 
 def side_by_side(
-    commands: Mapping[str, Sequence[object]], out: Path, repeats: int = 5
+    commands: Mapping[str, Sequence[object]], out: Path, repeats: int = 5, is_folder: bool = False
 ) -> dict[str, Timing]:
     """The median run of each command, taking turns. One that takes over 30 s runs once.
 
-    The commands write to `out`, which each finds empty.
+    The commands write to `out`, which each finds absent, or empty if it `is_folder`.
     """
     timings: dict[str, list[Timing]] = {name: [] for name in commands}
     for _ in range(repeats):
         for name, command in commands.items():
             if not timings[name] or timings[name][0].seconds < 30:
                 clear(out)
+                if is_folder:
+                    out.mkdir()
                 timings[name].append(run(command))
     clear(out)
     return {
@@ -134,14 +137,18 @@ def mean_and_error(shares: Sequence[float]) -> str:
     return f"{100 * np.mean(shares):.2f} ± {100 * np.std(shares, ddof=1) / len(shares) ** 0.5:.2f}%"
 
 
-def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+def as_markdown(rows: Sequence[Mapping[str, object]]) -> str:
     settings = {"tbl_hide_column_data_types": True, "tbl_hide_dataframe_shape": True}
     with pl.Config(
         tbl_formatting="MARKDOWN",
         tbl_rows=-1,
         tbl_cols=-1,
-        tbl_width_chars=250,
+        tbl_width_chars=-1,
         fmt_str_lengths=80,
         **settings,
     ):
-        print(pl.DataFrame(rows, strict=False, infer_schema_length=None), end="\n\n", flush=True)
+        return str(pl.DataFrame(rows, strict=False, infer_schema_length=None))
+
+
+def print_table(rows: Sequence[Mapping[str, object]]) -> None:
+    print(as_markdown(rows), end="\n\n", flush=True)

@@ -1,176 +1,222 @@
-"""Every feature through every interface, on inputs of many shapes, at one size and ten times it.
+"""Every feature, reader and export, through each interface, at one size and at ten times it.
 
-Each row stands beside its floor and its Python peer. PATTERN picks rows by their names.
+Each row stands beside its floor and its Python peer. PATTERN picks rows by their names, which are
+"family, feature, interface, input". The rows are listed in cases.py.
 """
 
 import re
 import sys
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import click
-from harness import BATCHBREW, CALLS, Timing, print_table, run, scratch, side_by_side
-from inputs import candidates, made
+from cases import FAMILIES, Case
+from harness import BATCHBREW, CALLS, PERCOLATOR, Timing, as_markdown, clear, run, scratch
+from inputs import made
 
-import batchbrew as bb
-
-PERCOLATOR = Path(sys.executable).with_name("batchbrew-percolator")
-PATIENCE = 2
+PATIENCE = 1.25
 """A peer is stopped once it has taken this many times as long as batchbrew."""
+LONGEST_SECONDS = 120
+MOST_GROWTH = 15
+"""From a tenth of the size to ten times it, linear work has the growth 11, and n log n about 14."""
+NOISE = 0.2
+"""A difference in time counts as at least this share of start-up."""
+LEGEND = f"""Times are seconds of whole processes, or of the call alone for frames and arrays.
+"10×" is ten times the rows. The floor reads every column of the input and writes its identifiers
+and three floats; for XML it is a bare pass of the parser. A peer's time with > is where it was
+stopped. Growth is the ratio of the two times, each less the time on a tenth of the rows, which
+takes start-up out. Linear work gives 11, n log n about 14 and quadratic work 100, and over
+{MOST_GROWTH} counts as too fast. A job that is nearly all start-up shows less than its true growth.
+"""
 
 
-@dataclass(frozen=True)
-class Case:
-    feature: str
-    interface: str
-    input: str
-    ours: str
-    """Arguments, in which IN, OUT and CALIBRATION stand for paths."""
-    peer: str | None
-    scale: float = 1
-    """Rows of input, per --rows."""
+@dataclass
+class Point:
+    """A case at one size."""
+
+    ours: Timing
+    floor: Timing
+    peer: Timing | str
+    """Or what to show in its place."""
 
     @property
-    def name(self) -> str:
-        return f"{self.feature}, {self.interface}, {self.input}"
+    def is_slower(self) -> bool:
+        return isinstance(self.peer, Timing) and self.peer.seconds < self.ours.seconds
 
-    @property
-    def floor(self) -> str:
-        return "floor_in_memory" if "in_memory" in self.ours else "floor"
-
-
-def command(text: str, name: str, peer: str | None, scale: float = 1) -> Case:
-    job, _, options = text.partition(" ")
-    feature = re.sub(r" --(ray|calibration|candidates|cache-dir|score) \S+", "", text)
-    interface = "Ray" if "--ray" in options else "command"
-    return Case(feature, interface, name, f"batchbrew {job} IN --out OUT {options}", peer, scale)
-
-
-def psm_cases() -> list[Case]:
-    shapes = ["ten-matches.pin", "1%-signal.pin", "long-protein-lists.pin", "two-searches.pin"]
-    shapes += ["plain.pin.gz", "ten-runs", "tiny-runs", "psms.tsv", "psms.parquet"]
-    options = ["--model boost", "--peptide-fdr paired", "--peptide-fdr reset", "--format tsv"]
-    percolator = "batchbrew-percolator IN -m OUT/m -M OUT/M -r OUT/r -B OUT/B"
-    cases = [
-        command("rescore", "plain.pin", "ristretto"),
-        command("rescore", "plain.pin", "ristretto", scale=10),
-        command("rescore", "200-features.pin", "ristretto", scale=0.3),
-        *(command("rescore", shape, "ristretto") for shape in shapes),
-        *(command(f"rescore {option}", "plain.pin", "ristretto") for option in options),
-        command("rescore --model lda", "plain.pin", "ristretto rescore lda"),
-        command("rescore --per-run", "ten-runs", "ristretto"),
-        command("rescore --ray local", "ten-runs", "ristretto"),
-        command("evaluate --score feature_0", "plain.pin", "ristretto evaluate"),
-        command("evaluate --score feature_0", "tiny-runs", "ristretto evaluate"),
-        Case("rescore", "Percolator command", "plain.pin", percolator, "ristretto"),
-        Case("rescore", "Percolator command", "ten-matches.pin", percolator, "ristretto"),
-        Case("rescore", "paths", "ten-runs", "rescore_paths", "ristretto"),
-    ]
-    for job in ("rescore", "evaluate", "rank_within_groups"):
-        name = "sites.parquet" if job == "rank_within_groups" else "psms.parquet"
-        call = f"psms_in_memory {job}"
-        peer = f"{call} pandas ristretto"
-        cases += [Case(job, kind, name, f"{call} {kind}", peer) for kind in ("polars", "pandas")]
-    return cases
+    def cells(self, suffix: str = "") -> dict[str, str]:
+        peer = self.peer
+        if isinstance(peer, Timing):
+            peer = f"{'> ' * peer.was_stopped}{_seconds(peer)}"
+        return {
+            f"seconds{suffix}": _seconds(self.ours),
+            f"× floor{suffix}": f"{self.ours.seconds / self.floor.seconds:.1f}",
+            f"peer{suffix}": peer,
+        }
 
 
-def molecule_cases() -> list[Case]:
-    predict, table = "predict --calibration CALIBRATION", "lists-of-25.parquet"
-    shapes = [table, "lists-of-2.parquet", "lists-of-5000.parquet", "shuffled-lists.parquet"]
-    shapes += ["lists-of-25.tsv.gz", "a-file-per-list"]
-    cases = [
-        *(command("calibrate", shape, "mapie calibrate", 5) for shape in shapes),
-        *(command(predict, shape, "mapie predict", 5) for shape in shapes),
-        command(f"{predict} --ray local", table, "mapie predict", 5),
-        Case("calibrate and predict", "paths", table, "sets_paths", "mapie", 5),
-    ]
-    for kind in ("polars", "pandas"):
-        ours, peer = f"sets_in_memory {kind}", "mapie_in_memory pandas"
-        cases.append(Case("calibrate and predict", kind, table, ours, peer, 5))
-    for name, score in [("2", "lac"), ("5000", "lac"), ("5000", "aps")]:
-        ours, peer = (f"{tool}_in_memory array {score}" for tool in ("sets", "mapie"))
-        feature = f"calibrate and predict {score}"
-        cases.append(Case(feature, "array", f"lists-of-{name}.npz", ours, peer, 10))
-    cache, mgf = "--cache-dir OUT/cache", "spectra/library.mgf"
-    in_memory = "retrieve_in_memory pandas"
-    return [
-        *cases,
-        command(f"retrieve --candidates IN/../structures.csv {cache}", mgf, None, 0.005),
-        command(f"split {cache}", mgf, None, 0.005),
-        command(f"train {cache}", mgf, None, 0.002),
-        Case("retrieve", "pandas", "spectra/library.parquet", in_memory, None, 0.005),
-    ]
+def _seconds(timing: Timing) -> str:
+    return f"{timing.seconds:.{2 if timing.seconds >= 0.1 else 3}f}"
 
 
-def arguments(text: str, source: Path, work: Path) -> list[object]:
-    program, *words = text.split()
-    starts = {"batchbrew": BATCHBREW, PERCOLATOR.name: [PERCOLATOR]}
-    if program not in starts:
-        return [*CALLS, program, source, work / "out", *words]
-    paths = {"IN/..": source.parent, "IN": source, "OUT": work / "out"}
-    paths["CALIBRATION"] = work / "calibration"
-    places = re.compile(f"^({'|'.join(map(re.escape, paths))})")
-    return [*starts[program], *(places.sub(lambda m: str(paths[m[0]]), word) for word in words)]
+def growth(tenth: Timing, small: Timing, large: Timing) -> float:
+    start_up = min(tenth.seconds, small.seconds)
+    return max(large.seconds - start_up, 0) / max(small.seconds - start_up, NOISE * start_up)
 
 
-def measure(
-    case: Case, rows: int, inputs: Path, work: Path, repeats: int, peers: bool
-) -> dict[str, Timing]:
-    name, *inside = case.input.split("/")
-    source = made(name, rows, inputs).joinpath(*inside)
-    commands = {"ours": case.ours, "floor": case.floor}
-    timings = side_by_side(
-        {who: arguments(text, source, work) for who, text in commands.items()},
-        work / "out",
-        repeats,
-    )
-    if peers and case.peer:
-        limit = PATIENCE * timings["ours"].process_seconds + 2
-        try:
-            timings["peer"] = run(arguments(case.peer, source, work), limit)
-        except RuntimeError as error:
-            print(f"The peer fails: {str(error).splitlines()[-1]}", file=sys.stderr)
-    return timings
+@dataclass
+class Bench:
+    inputs: Path
+    out: Path
+    data: Path | None
+    repeats: int
+    with_peers: bool
+    shared: dict[tuple[str, str, int], Timing | str] = field(default_factory=dict)
+    """Floors and peers, by call, input and size."""
+
+    def path(self, name: str, rows: int) -> Path:
+        first, *inside = name.split("/")
+        return made(first, rows, self.inputs).joinpath(*inside)
+
+    def timed(self, text: str, case: Case, rows: int, limit: float = LONGEST_SECONDS) -> Timing:
+        source = self.path(case.input, rows) if case.scale else self.data / case.input
+
+        def place(found: re.Match) -> str:
+            name, _, size = found[1].partition(":")
+            own = {"in": source, "out": self.out}
+            return str(own.get(name) or self.path(name, int(size or rows)))
+
+        program, *words = (re.sub(r"{(.+?)}", place, word) for word in text.split())
+        starts = {"batchbrew": BATCHBREW, "batchbrew-percolator": PERCOLATOR}
+        clear(self.out)
+        return run([*starts.get(program, [*CALLS, program, source, self.out]), *words], limit)
+
+    def best(self, text: str, case: Case, rows: int, repeats: int) -> Timing:
+        timings = []
+        for _ in range(repeats):
+            timings.append(self.timed(text, case, rows))
+            if timings[-1].was_stopped:
+                raise RuntimeError(f"stopped after {LONGEST_SECONDS} s on {rows:,} rows")
+        return min(timings, key=lambda timing: timing.seconds)
+
+    def floor(self, case: Case, rows: int) -> Timing:
+        if (key := (case.floor, case.input, rows)) not in self.shared:
+            self.shared[key] = self.best(case.floor, case, rows, self.repeats)
+        return self.shared[key]
+
+    def peer(self, case: Case, rows: int, ours: Timing) -> Timing | str:
+        """It runs until it ends or, unless the row is a headline, until it is seen to be slower."""
+        if not (self.with_peers and case.peer):
+            return ""
+        key = case.peer, case.input, rows
+        limit = PATIENCE * ours.process_seconds + case.is_in_memory * 2
+        while (known := self.shared.get(key)) is None or (
+            isinstance(known, Timing)
+            and known.was_stopped
+            and (case.is_headline or known.seconds < ours.seconds)
+        ):
+            try:
+                timing = self.timed(case.peer, case, rows, 1e9 if case.is_headline else limit)
+            except RuntimeError as error:
+                print(f"The peer fails: {_last_line(error)}", file=sys.stderr)
+                self.shared[key] = "fails"
+            else:
+                never_began = case.is_in_memory and "@" not in timing.output
+                self.shared[key] = replace(timing, seconds=0) if never_began else timing
+            limit *= 2
+        return known
+
+    def point(self, case: Case, rows: int, ours: Timing) -> Point:
+        return Point(ours, self.floor(case, rows), self.peer(case, rows, ours))
+
+    def one_size(self, case: Case, rows: int) -> tuple[dict[str, object], list[str]]:
+        """The cells of a row, and what is wrong with it."""
+        point = self.point(case, rows, self.best(case.ours, case, rows, self.repeats))
+        cells = point.cells() | {"peak MB": round(point.ours.peak_mb)}
+        return cells, ["slower than its peer"] * point.is_slower
+
+    def two_sizes(self, case: Case, rows: int) -> tuple[dict[str, object], list[str]]:
+        sizes = rows // 10, rows, 10 * rows
+        timings = [self.best(case.ours, case, size, self.repeats) for size in sizes]
+        if growth(*timings) > MOST_GROWTH:  # one disturbed run is enough for that, so look again
+            again = [self.best(case.ours, case, size, 1) for size in sizes]
+            pairs = zip(timings, again, strict=True)
+            timings = [min(pair, key=lambda timing: timing.seconds) for pair in pairs]
+        points = {sizes[n]: self.point(case, sizes[n], timings[n]) for n in (1, 2)}
+        small, large = points.values()
+        cells = {"rows": f"{rows:,}"} | small.cells() | large.cells(" at 10×")
+        cells |= {"peak MB at 10×": round(large.ours.peak_mb), "growth": f"{growth(*timings):.0f}"}
+        faults = [f"slower than its peer on {n:,} rows" for n in points if points[n].is_slower]
+        return cells, faults + [f"growth {cells['growth']}"] * (growth(*timings) > MOST_GROWTH)
 
 
-def cells(timings: dict[str, Timing]) -> dict[str, object]:
-    ours, floor, peer = timings["ours"], timings["floor"], timings.get("peer")
-    return {
-        "s": f"{ours.seconds:.2f}",
-        "MB": round(ours.peak_mb),
-        "× floor": f"{ours.seconds / floor.seconds:.1f}",
-        "peer ÷ ours": f"{'> ' * peer.was_stopped}{peer.seconds / ours.seconds:.1f}"
-        if peer
-        else "",
-    }
+def _last_line(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[-1]
+
+
+def _filled(rows: list[dict[str, object]]) -> list[dict[str, str]]:
+    """A failed row lacks cells, and a family without peers needs no columns for them."""
+    names = [name for name in max(rows, key=len) if any(row.get(name) for row in rows)]
+    return [{name: str(row.get(name, "")) for name in names} for row in rows]
+
+
+def document(tables: dict[str, list[dict[str, object]]], faults: list[str]) -> str:
+    parts = [f"## {family}\n\n{as_markdown(_filled(rows))}\n" for family, rows in tables.items()]
+    return "\n".join([LEGEND, *parts, verdict(faults)])
+
+
+def verdict(faults: list[str]) -> str:
+    listed = "\n".join(f"- {fault}" for fault in faults) or "None."
+    return f"## Rows that fail, are slower than their peer or grow too fast\n\n{listed}\n"
 
 
 @click.command(help=__doc__)
 @click.argument("pattern", default="")
-@click.option("--rows", default=100_000, help="The smaller size, for PSMs.")
-@click.option("--repeats", default=3, help="The median counts.")
+@click.option("--rows", default=20_000, help="The smaller size, for PSMs.")
+@click.option("--repeats", default=1, help="The best time counts.")
 @click.option("--peers/--no-peers", default=True)
 @click.option("--inputs", type=Path, help="A folder in which to keep the inputs for next time.")
-def main(pattern: str, rows: int, repeats: int, peers: bool, inputs: Path | None) -> None:
-    with scratch(rows / 10_000) as work:
-        bb.calibrate(candidates(100_000, seed=1), out=work / "calibration")
-        for cases in (psm_cases(), molecule_cases()):
-            table = []
-            for case in (case for case in cases if re.search(pattern, case.name)):
-                size = round(rows * case.scale)
-                small, large = (
-                    measure(case, n, inputs or work, work, repeats, peers)
-                    for n in (size, 10 * size)
-                )
-                row = {"feature": case.feature, "through": case.interface, "input": case.input}
-                row |= {"rows": f"{size:,}", **cells(small)}
-                row |= {f"10×: {name}": value for name, value in cells(large).items()}
-                table.append(
-                    row | {"growth": f"{large['ours'].seconds / small['ours'].seconds:.1f}"}
-                )
-                print(*table[-1].values(), sep=" | ", file=sys.stderr)
-            if table:
-                print_table(table)
+@click.option("--data", type=Path, help="A folder with psms/tide_phospho_rep1.pin and motrpac/.")
+@click.option("--markdown", type=Path, help="A file for the tables.")
+@click.option("--trial", is_flag=True, help="Only see that the rows run, on a tenth of the size.")
+def main(
+    pattern: str,
+    rows: int,
+    repeats: int,
+    peers: bool,
+    inputs: Path | None,
+    data: Path | None,
+    markdown: Path | None,
+    trial: bool,
+) -> None:
+    chosen = [
+        (family, case)
+        for family, cases in FAMILIES.items()
+        for case in cases
+        if re.search(pattern, f"{family}, {case.name}") and (case.scale or data)
+    ]
+    tables, faults, began = {}, [], time.time()
+    with scratch(rows / 4_000) as work:
+        bench = Bench((inputs or work).resolve(), work / "out", data, repeats, peers)
+        for family, case in chosen:
+            size = round(rows * case.scale)
+            try:
+                if case.scale and not trial:
+                    cells, found = bench.two_sizes(case, size)
+                else:
+                    cells, found = bench.one_size(case, size // 10)
+            except Exception as error:  # from a job, or from writing its input
+                cells, found = {"seconds": "fails"}, [f"fails: {_last_line(error)}"]
+            row = {"feature": case.feature, "through": case.interface, "input": case.input} | cells
+            if family not in tables:
+                print(f"\n{family}\n{' | '.join(row)}")
+            tables.setdefault(family, []).append(row)
+            faults += [f"{case.name}: {'; '.join(found)}"] * bool(found)
+            print(*row.values(), *found, sep=" | ", flush=True)
+            if markdown:
+                markdown.write_text(document(tables, faults))
+    print(f"\n{len(chosen)} rows took {(time.time() - began) / 60:.1f} minutes.\n")
+    print(verdict(faults))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One simulated search, as each tool would write it. The tests and table_readers.py use these."""
+"""One simulated search, as each tool would write it. The tests and the sweep use these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -200,6 +200,88 @@ def openms(matches: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def sage(matches: pl.DataFrame) -> pl.DataFrame:
+    return matches.select(
+        psm_id=ROW,
+        peptide=_oxidised("[+15.9949]"),
+        proteins=col("proteins").list.join(";"),
+        filename=col("run") + ".mzML",
+        scannr=pl.format("controllerType=0 controllerNumber=1 scan={}", "spectrum_id"),
+        rank="rank",
+        label=1 - 2 * col("is_decoy").cast(int),
+        expmass="mass",
+        calcmass="calculated",
+        charge="charge",
+        peptide_len=col("peptide").str.len_bytes(),
+        precursor_ppm="ppm",
+        hyperscore=SCORE,
+        delta_next=OTHER + 10,
+        rt=col("spectrum_id") / 1000,
+        poisson=-EXPECT,
+        spectrum_q=VERDICT,
+    )
+
+
+def psm_utils(matches: pl.DataFrame) -> pl.DataFrame:
+    return matches.select(
+        peptidoform=pl.format("{}/{}", _oxidised("[UNIMOD:35]"), "charge"),
+        spectrum_id="spectrum_id",
+        run="run",
+        is_decoy=pl.when("is_decoy").then(lit("True")).otherwise(lit("False")),
+        score=SCORE,
+        precursor_mz=MZ.round(5),
+        protein_list=pl.format("['{}']", col("proteins").list.join("', '")),
+        **{"rescoring:score": SCORE, "rescoring:other": OTHER, "rescoring:ppm": "ppm"},
+    )
+
+
+def percolator(matches: pl.DataFrame) -> pl.DataFrame:
+    return matches.select(
+        PSMId="psm_id",
+        score=SCORE,
+        **{"q-value": VERDICT},
+        posterior_error_prob=VERDICT,
+        peptide=pl.format("K.{}.A", "peptidoform"),
+        proteinIds=col("proteins").list.first(),
+    )
+
+
+def amanda(matches: pl.DataFrame) -> pl.DataFrame:
+    columns = {
+        "Scan Number": col("spectrum_id"),
+        "Title": col("psm_id"),
+        "Sequence": col("peptide"),
+        "Modifications": lit(None, pl.String),
+        "Protein Accessions": col("proteins").list.join(";"),
+        "Amanda Score": SCORE + 50,
+        "Rank": col("rank"),
+        "m/z": MZ.round(5),
+        "Charge": col("charge"),
+        "RT": col("spectrum_id") / 1000,
+        "Filename": col("run") + ".mgf",
+    }
+    return matches.select(**columns)
+
+
+def ionbot(matches: pl.DataFrame) -> pl.DataFrame:
+    return matches.select(
+        ionbot_match_id=ROW,
+        spectrum_title="psm_id",
+        scan="spectrum_id",
+        spectrum_file=col("run") + ".mgf",
+        precursor_mass="mass",
+        observed_retention_time=col("spectrum_id") / 1000,
+        charge="charge",
+        matched_peptide="peptide",
+        modifications=lit(None, pl.String),
+        database=pl.when("is_decoy").then(lit("D")).otherwise(lit("T")),
+        psm_score=SCORE,
+        **{"q-value": VERDICT},
+        PEP=VERDICT,
+        proteins=col("proteins").list.first() + "((1-9))((Q1))",
+    )
+
+
 @dataclass(frozen=True)
 class Tool:
     table: Callable[[pl.DataFrame], pl.DataFrame]
@@ -207,6 +289,7 @@ class Tool:
     job: str = "rescore"
     title: str = ""
     """A line above the header."""
+    separator: str = "\t"
 
     def write(self, table: pl.DataFrame, folder: Path) -> Path:
         path = folder / self.file_name
@@ -215,7 +298,7 @@ class Tool:
         else:
             with path.open("wb", buffering=0) as stream:
                 stream.write(self.title.encode())
-                table.write_csv(stream, separator="\t")
+                table.write_csv(stream, separator=self.separator)
         return path
 
 
@@ -229,3 +312,11 @@ TOOLS = {
     "mokapot": Tool(mokapot, "mokapot.psms.txt", job="evaluate"),
     "OpenMS": Tool(openms, "psms.parquet"),
 }
+ALL_TOOLS = TOOLS | {
+    "Sage": Tool(sage, "results.sage.tsv"),
+    "psm_utils": Tool(psm_utils, "psms.tsv"),
+    "Percolator": Tool(percolator, "percolator.psms", job="evaluate"),
+    "MS Amanda": Tool(amanda, "amanda.csv", title="#version: 2.0\n"),
+    "ionbot": Tool(ionbot, "ionbot.first.csv", job="evaluate", separator=","),
+}
+"""With those whose tests have files of their own."""
