@@ -91,40 +91,33 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     Example:
       batchbrew-percolator -Y -U -m targets.tsv -M decoys.tsv run.pin
     """
+    from batchbrew.engine.job import start_job
     from batchbrew.formats.io.paths import as_path, require_writable, write_through
     from batchbrew.formats.io.sources import find_sources
     from batchbrew.formats.results import percolator as files
-    from batchbrew.rescoring.api import carry_out
+    from batchbrew.rescoring.percolator import Results, run
 
-    request, sources = _request(flags), find_sources(pins)
+    request, last_level = _request(flags), "psms" if flags["only_psms"] else "peptides"
+    sources, _ = request.files_to_read(pins)
     paths = {name: as_path(path) for name, path in _outputs(flags).items()}
-    inputs = [source.path for source in sources]
     weights = find_sources(flags["init_weights"]) if flags["init_weights"] else []
-    require_writable(paths.values(), [*inputs, *(source.path for source in weights)])
+    require_writable(paths.values(), [source.path for source in (*sources, *weights)])
     try:
-        result = carry_out(request, inputs, {"n_jobs": flags["n_jobs"]})
+        with start_job({"n_jobs": flags["n_jobs"]}, sources, ()) as job:
+            results = run(job, request, with_peptides=not flags["only_psms"])
     except MissingLabelsError as error:
         if not flags["no_terminate"]:
             raise
         logger.warning("%s With --no-terminate the files are written, and nothing passes.", error)
-        psms, with_file_names = files.unscored(sources, request.columns)
-        peptidoforms = model = None
-    else:
-        psms, with_file_names = (
-            files.best_first(result.psms),
-            "run" in result.summary["used_columns"],
-        )
-        peptidoforms, model = result.peptidoforms, result.model
-    levels = {"psms": psms}
-    if not flags["only_psms"]:
-        levels["peptides"] = files.best_of_peptidoforms(psms, peptidoforms)
-    for level, matches in levels.items():
+        results = Results(files.unscored(sources, request.columns), None)
+    for level, matches in results.levels.items():
         for is_decoy, prefix in ((False, ""), (True, "decoy_")):
             if path := paths.get(f"{prefix}results_{level}"):
-                write_through(path, files.result_file(matches, is_decoy, with_file_names))
-    if f"results_{level}" not in paths:
-        click.echo(files.result_file(matches, False, with_file_names), nl=False)
+                write_through(path, files.result_file(matches, is_decoy))
+    if f"results_{last_level}" not in paths:
+        click.echo(files.result_file(results.levels[last_level], False), nl=False)
     if "weights" in paths:
+        model = results.model
         folds = [fold.as_weights() for fold in model.plain.first_folds] if model else []
         features, whole = (model.plain.features, model.encode().decode()) if model else ((), "")
         text = files.weights_text(features, folds, whole)
@@ -169,4 +162,4 @@ def _request(flags: Mapping[str, Any]) -> "Request":
             return request.applying(model)
         training["initial_weights"] = dict(zip(features, weights.mean(axis=0), strict=False))
     context = not (flags["no_context"] or flags["init_weights"])
-    return request.training(Training(**training, context=context, reranks=not flags["only_psms"]))
+    return request.training(Training(**training, context=context))

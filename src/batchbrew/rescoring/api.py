@@ -1,9 +1,7 @@
 """`rescore` and `evaluate`, for paths and for frames."""
 
-import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Unpack, cast
 
 import polars as pl
@@ -11,13 +9,11 @@ import polars as pl
 from batchbrew.engine.job import JobOptions, locked_output, start_job
 from batchbrew.engine.tasks import frame_tasks, reading_tasks
 from batchbrew.errors import listing, require
-from batchbrew.formats.io.fingerprints import packed_twins
 from batchbrew.formats.io.paths import PathLike, as_path, resolved
-from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.io.sources import find_sources
 from batchbrew.formats.psms.carried import kept_name
 from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
-from batchbrew.formats.psms.text_results import is_search_result
 from batchbrew.formats.results.output import OutputFolder
 from batchbrew.formats.tables.frames import Files, Frame, Kind, is_frame
 from batchbrew.formats.tables.reader import whole_frame
@@ -30,7 +26,6 @@ from batchbrew.rescoring.settings import MODELS, Settings, Training
 from batchbrew.rescoring.training.model import Model
 from batchbrew.rescoring.writing import PSM_COLUMNS
 
-logger = logging.getLogger("batchbrew")
 _RESULT_COLUMNS = ("score", "qvalue", "pep", "n_psms")
 
 
@@ -250,7 +245,7 @@ def _for_files(
     request: Request, given: Files, options: JobOptions, output: OutputFolder | None = None
 ) -> RescoreResult[Any]:
     cohort, recipe = request.cohort, request.recipe if request.can_resume else None
-    sources, notes = _files_to_read(request, given)
+    sources, notes = request.files_to_read(given)
     if cohort and not sources:
         require(
             [str(source.path) for source in request.fasta] == cohort.fasta_files,
@@ -271,26 +266,6 @@ def _for_files(
             job.provenance["fingerprints"] = stored | fingerprints(job.engine, sources)
         outcome = run(job, reading_tasks(job.engine, sources), request)
     return as_result(outcome, outcome.tables)
-
-
-def _files_to_read(request: Request, given: Files) -> tuple[list[Source], list[str]]:
-    """And notes on the others, which are shown at once since they may explain a failure."""
-    notes: list[str] = []
-    takes_text = partial(is_search_result, named=request.columns.named)
-    sources = find_sources(given, takes_text=takes_text, note=notes.append)
-    if twins := packed_twins(sources):
-        names = listing(source.path.name for source in twins)
-        notes.append(f"Skipped, because they are compressed copies of other inputs: {names}.")
-        sources = with_names(list(set(sources) - set(twins)))
-    if request.cohort is not None:
-        new, old = request.cohort.members.split(sources)
-        sources = request.cohort.named(new)
-        if old:
-            names = listing(source.path.name for source in old)
-            notes.append(f"Skipped, because they are in the cohort already: {names}.")
-    for note in notes:
-        logger.warning("%s", note)
-    return sources, notes
 
 
 def _as_it_is(

@@ -9,28 +9,24 @@ import polars as pl
 from batchbrew.engine.job import Job
 from batchbrew.errors import require
 from batchbrew.formats.io.sources import Span
-from batchbrew.formats.psms.carried import with_carried
 from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.input.ingest import Input, ingest
 from batchbrew.rescoring.levels import LEVEL_NAMES
 from batchbrew.rescoring.levels.database import Database
+from batchbrew.rescoring.levels.keys import with_level_keys
 from batchbrew.rescoring.levels.tables import rank_levels
 from batchbrew.rescoring.request import Request
-from batchbrew.rescoring.scoring import compete, score, with_level_keys
+from batchbrew.rescoring.scoring import best_matches, with_model, with_protein_context
 from batchbrew.rescoring.summary.document import summarise
 from batchbrew.rescoring.summary.runs import run_table
 from batchbrew.rescoring.training.model import FILE_NAME, Model
-from batchbrew.rescoring.training.stages import Trained, train
-from batchbrew.rescoring.training.with_context import (
-    ContextUse,
-    apply_with_context,
-    rerank,
-    train_with_context,
-)
+from batchbrew.rescoring.training.with_context import ContextUse
 from batchbrew.rescoring.writing import write_tables
 
 OUTPUTS = (*LEVEL_NAMES, "run_peptides", "run_proteins", "runs", "feature_weights", FILE_NAME)
+_MATCH_NAMES = ("spectrum_id", "psm_id", "row")
+"""No rollup shows these."""
 
 
 @dataclass
@@ -54,15 +50,11 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         "fasta needs protein groups. They take a column of protein lists, and a peptide_fdr other "
         "than reset. Give those, or leave fasta out.",
     )
-    data, trained = _trained(data, request, use)
-    model = trained.model if trained else None
+    data, trained = with_model(data, request, use)
     if request.cohort is not None:
         data = request.cohort.with_its_columns(data)
     winners = (
-        (data.matches.map(data.derive) if data.derive else data.matches)
-        .map(score, model=model, settings=settings)
-        .map(compete, settings=settings)
-        .map(with_carried, types=data.carried)
+        best_matches(data, trained.model if trained else None, settings)
         .map(with_level_keys, settings=settings)
         .checkpoint("Scoring", last_use=True)
     )
@@ -70,16 +62,16 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         data = _joined(data, request.cohort)
         use.add_stored(request.cohort.summary.get("context", {}))
         winners = request.cohort.with_new(winners, data, settings)
-    reranked = winners
-    if trained and _reranks(request):
-        reranked, model = rerank(winners, data, trained.model, settings, use)
-        trained = replace(trained, model=model)
+    reranked = winners.select(pl.exclude(_MATCH_NAMES))
+    if trained:
+        reranked, trained = with_protein_context(reranked, data, trained, request, use)
     tables = rank_levels(
         winners, reranked, data.runs.height, infers_proteins, settings, request.pairs, database
     )
     written = write_tables(tables.by_name, data.runs, settings)
 
-    runs = run_table(data.runs, written.counts, settings)
+    runs = run_table(data.runs, written.checks.runs, settings)
+    model = trained.model if trained else None
     parts = written.parts | {"runs": [engine.store.emit(runs)]}
     if model:
         parts["feature_weights"] = [engine.store.emit(model.weight_table())]
@@ -96,25 +88,6 @@ def _suited(request: Request, data: Input) -> Request:
     if data.totals["n_rows"] > data.n_rows:  # rows were merged, so proteins are lists after all
         return replace(request, settings=replace(settings, protein_keys=False))
     return request
-
-
-def _trained(data: Input, request: Request, use: ContextUse) -> tuple[Input, Trained | None]:
-    settings = request.settings
-    if request.model is not None:
-        return apply_with_context(data, request.model, settings.keep_leaks, use)
-    if settings.training is None:
-        return data, None
-    plain = train(data, settings, request.estimator)
-    if not settings.training.context:
-        return data, plain
-    return train_with_context(data, plain, settings, request.estimator, use)
-
-
-def _reranks(request: Request) -> bool:
-    training = request.settings.training
-    if training is None:
-        return request.model is not None and request.model.reranker is not None
-    return training.context and training.reranks
 
 
 def _joined(data: Input, cohort: StoredCohort) -> Input:

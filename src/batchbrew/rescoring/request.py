@@ -1,19 +1,25 @@
 """What a rescoring job is asked to do: train a model, apply a saved one, or extend a cohort."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.io import file_names
-from batchbrew.formats.io.sources import Source, find_sources
+from batchbrew.formats.io.fingerprints import packed_twins
+from batchbrew.formats.io.sources import Source, find_sources, with_names
 from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
+from batchbrew.formats.psms.text_results import is_search_result
 from batchbrew.formats.results import documents
+from batchbrew.formats.tables.frames import Files
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.settings import Settings, Training, check_pattern
 from batchbrew.rescoring.training.model import Model
 
+logger = logging.getLogger("batchbrew")
 _USUAL_COLUMNS = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", "peptidoform")})
 
 
@@ -82,6 +88,25 @@ class Request:
         columns = replace(columns, features=cohort.model.plain.features)
         fasta = self.fasta or _stored_fasta(cohort)
         return Request(columns, settings, pairs, cohort.model, cohort, fasta=fasta)
+
+    def files_to_read(self, given: Files) -> tuple[list[Source], list[str]]:
+        """With notes on skipped files, which are shown at once as they may explain a failure."""
+        notes: list[str] = []
+        takes_text = partial(is_search_result, named=self.columns.named)
+        sources = find_sources(given, takes_text=takes_text, note=notes.append)
+        if twins := packed_twins(sources):
+            names = listing(source.path.name for source in twins)
+            notes.append(f"Skipped, because they are compressed copies of other inputs: {names}.")
+            sources = with_names(list(set(sources) - set(twins)))
+        if self.cohort is not None:
+            new, old = self.cohort.members.split(sources)
+            sources = self.cohort.named(new)
+            if old:
+                names = listing(source.path.name for source in old)
+                notes.append(f"Skipped, because they are in the cohort already: {names}.")
+        for note in notes:
+            logger.warning("%s", note)
+        return sources, notes
 
     @property
     def has_model(self) -> bool:

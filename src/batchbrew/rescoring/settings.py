@@ -19,8 +19,6 @@ class Training:
     per_run: bool = False
     initial_weights: dict[str, float] | None = None
     context: bool = True
-    reranks: bool = True
-    """Whether protein context is wanted too, which changes the rollups alone."""
 
     def __post_init__(self) -> None:
         require_choice("model", self.model, MODELS)

@@ -17,10 +17,8 @@ from batchbrew.rescoring.levels.peptides import PEPTIDES
 from batchbrew.rescoring.levels.quantities import accepted_matches, run_proteins, with_accepted_psms
 from batchbrew.rescoring.levels.tables import OF_GROUPS
 from batchbrew.rescoring.settings import Settings
-from batchbrew.rescoring.summary.charts import SAMPLED_PSMS
-from batchbrew.rescoring.summary.classes import ClassCounts
 from batchbrew.rescoring.summary.completeness import completeness, runs_per_key
-from batchbrew.rescoring.summary.runs import RunCounts
+from batchbrew.rescoring.summary.psm_checks import PsmChecks
 from batchbrew.rescoring.summary.tally import Tally
 
 _STATISTICS = ("is_decoy", "score", "qvalue", "pep", "run_qvalue", "group_qvalue", "is_entrapment")
@@ -29,7 +27,6 @@ PSM_COLUMNS = (
     *("row", *IDENTIFIERS, "flanked", *PRECURSOR_COLUMNS),
     *(*_STATISTICS, *_INHERITED, *OF_GROUPS),
 )
-_SAMPLED = ("score", "pep", "is_decoy", "is_entrapment", "peptide_key", "tie")
 _COUNTS = ("n_psms", "n_peptides", "n_accepted_psms")
 _GROUP_COLUMNS = {"proteins": "protein_group", "genes": "gene_group"}
 _OF_FASTA = ("genes", "description", "coverage")
@@ -44,18 +41,16 @@ _BY_RUN = {
 class Written:
     parts: dict[str, list[TablePart]]
     tallies: dict[str, Tally]
-    counts: RunCounts
-    psm_sample: pl.DataFrame
-    classes: ClassCounts
+    checks: PsmChecks
     completeness: dict[str, dict[str, Any]]
 
 
 def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Settings) -> Written:
     shared = {"runs": runs["run_key", "run"], "settings": settings}
-    share = SAMPLED_PSMS / max(tables["psms"].rows, 1)
-    written = tables["psms"].each("Writing psms", _write_psms, sampled_share=share, **shared)
-    psms, psm_tallies, counts, classes, samples, accepted = zip(*written, strict=True)
-    parts, tallies = {"psms": list(psms)}, {"psms": Tally.merged(psm_tallies)}
+    n_psms = tables["psms"].rows
+    written = tables["psms"].each("Writing psms", _write_psms, n_in_job=n_psms, **shared)
+    psms, own_checks, accepted = zip(*written, strict=True)
+    parts, tallies = {"psms": list(psms)}, {}
     by_run = {"peptides": tables["run_peptides"]}
     has_groups = accepted[0] is not None
     if has_groups:
@@ -88,10 +83,8 @@ def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Se
         per_run += [sizes for _, sizes, _ in cells]
         if matrix := completeness(table, [keys for _, _, keys in cells if keys], runs.height):
             matrices[name] = matrix
-    merged = RunCounts.merged(counts, per_run)
-    return Written(
-        parts, tallies, merged, pl.concat(samples), ClassCounts.merged(classes), matrices
-    )
+    checks = PsmChecks.merged(own_checks, per_run)
+    return Written(parts, {"psms": checks.tally} | tallies, checks, matrices)
 
 
 def _write(
@@ -106,30 +99,18 @@ def _write(
 
 
 def _write_psms(
-    partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings, sampled_share: float
-) -> tuple[TablePart, Tally, RunCounts, ClassCounts, pl.DataFrame, Piece | None]:
+    partition: Partition, store: Store, runs: pl.DataFrame, settings: Settings, n_in_job: int
+) -> tuple[TablePart, PsmChecks, Piece | None]:
     psms = partition.read()
     # A frame's identifiers come from the caller's own columns, by `row`.
     identifiers = ("group",) if "row" in psms and store.table_format is None else IDENTIFIERS
     kept = [name for name in psms.columns if name.startswith(carried.PREFIX)]
     columns = [*(c for c in PSM_COLUMNS if c in identifiers or c not in IDENTIFIERS), *kept]
-    is_sampled = psms["tie"].to_numpy() < sampled_share * 2.0**32
-    sample = _as_given(
-        psms[[name for name in _SAMPLED if name in psms]].filter(is_sampled), settings
-    )
     part, accepted = _emit(store, psms, columns, runs, settings), None
     if "protein_group" in psms:
         groups = [column for column in _GROUP_COLUMNS.values() if column in psms]
         accepted = store.put(accepted_matches(psms, groups, settings.fdr))
-    fdr = settings.fdr
-    return (
-        part,
-        Tally.of(psms, fdr),
-        RunCounts.of(psms, fdr),
-        ClassCounts.of(psms, fdr),
-        sample,
-        accepted,
-    )
+    return part, PsmChecks.of(psms, n_in_job, settings.fdr), accepted
 
 
 def _write_by_run(
@@ -140,7 +121,8 @@ def _write_by_run(
     return _emit(store, rows, columns, runs, settings), rows.group_by("run_key").len(level), keys
 
 
-def _as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+def as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """With scores that go the way of the input's."""
     return (
         table.with_columns(-pl.col("score"))
         if settings.lower_is_better and "score" in table
@@ -156,5 +138,5 @@ def _emit(
     table = rows[[name for name in dict.fromkeys(columns) if name in rows]].rechunk()
     if "proteins" in table:
         table = table.with_columns(as_lists(table["proteins"]))
-    table = _as_given(table, settings)
+    table = as_given(table, settings)
     return store.emit(table.rename(lambda name: name.removeprefix(carried.PREFIX)))

@@ -10,7 +10,7 @@ from helpers import TABLES, assert_at_most, assert_same_tables, cli, in_order
 
 import batchbrew as bb
 from batchbrew.cli.percolator import percolator
-from batchbrew.rescoring import job
+from batchbrew.rescoring import scoring
 from batchbrew.rescoring.features.context import protein
 from batchbrew.rescoring.features.context.elution import Elution
 from batchbrew.rescoring.features.context.fitting import with_composition
@@ -273,7 +273,7 @@ def test_the_percolator_command(pins, tmp_path, monkeypatch):
     assert static_psms.equals(psms)
     assert static_peptides.equals(peptides)
 
-    monkeypatch.setattr(job, "train_with_context", None)
+    monkeypatch.setattr(scoring, "train_with_context", None)
     monkeypatch.setattr(job, "rerank", None)
     for flags in (["-W", "weights"], ["--no-context"]):
         plain, _ = files(*flags)

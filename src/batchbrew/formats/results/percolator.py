@@ -12,15 +12,11 @@ from batchbrew.formats.io.sources import Source, Span
 from batchbrew.formats.io.streams import read_text
 from batchbrew.formats.psms.canonical import Mends, canonical_psms
 from batchbrew.formats.psms.layout import PsmColumns
-from batchbrew.formats.psms.proteins import as_lists
 from batchbrew.formats.tables.reader import read
 from batchbrew.stats.grouping import falling_keys, sorting_order
-from batchbrew.stats.hashing import combine, hash_text
 
-_GIVEN = pl.Schema(
-    dict.fromkeys(("psm_id", "run", "peptidoform", "flanked"), pl.String())
-    | {"proteins": pl.List(pl.String), "is_decoy": pl.Boolean()}
-)
+MATCH_COLUMNS = ("psm_id", "flanked", "proteins", "is_decoy")
+STATISTICS = ("score", "qvalue", "pep")
 _WEIGHT_COMMENTS = (
     "# The weights of each cross-validation fold, in three lines: the features' names and m0, the",
     "# weights on normalised features, and those on the features as the model below sees them.",
@@ -28,52 +24,38 @@ _WEIGHT_COMMENTS = (
 _MODEL_COMMENT = "# model: "
 
 
-def best_first(psms: pl.LazyFrame) -> pl.DataFrame:
-    table = psms.select(*_GIVEN, "score", "qvalue", "pep").collect().rechunk()
-    by_name = sorting_order(combine(hash_text(table["psm_id"]), hash_text(table["flanked"])))
-    return table[by_name[sorting_order(falling_keys(table["score"].to_numpy()[by_name]))]]
-
-
-def unscored(sources: Sequence[Source], columns: PsmColumns) -> tuple[pl.DataFrame, bool]:
-    """One match of each spectrum, none of which passes, and whether the input names its runs."""
-    tables, names_runs = [pl.DataFrame(schema=_GIVEN)], False
+def unscored(sources: Sequence[Source], columns: PsmColumns) -> dict[str, pl.DataFrame]:
+    """One match of each spectrum and one of each peptidoform, none of which passes."""
+    schema = dict.fromkeys((*MATCH_COLUMNS, "run", "peptidoform"), pl.String)
+    tables, names_runs = [pl.DataFrame(schema=schema | {"is_decoy": pl.Boolean})], False
     for layout, batch in read(map(Span, sources), columns, verbatim=True):
         if batch.frame.height:
-            matches = canonical_psms(batch, layout, columns, Mends()).matches
-            tables.append(matches.with_columns(as_lists(matches["proteins"])))
+            tables.append(canonical_psms(batch, layout, columns, Mends()).matches)
             names_runs |= "run" in layout.roles
     table = pl.concat(tables, how="diagonal")
     if table.height:
         spectrum = [name for name in ("scan_key", "exp_mass") if name in table]
         table = table.unique(spectrum, keep="first", maintain_order=True)
-    return table.select(*_GIVEN, score=0.0, qvalue=1.0, pep=1.0), names_runs
+    psms = table.drop([] if names_runs else "run").with_columns(score=0.0, qvalue=1.0, pep=1.0)
+    psms = psms.with_row_index("tie")
+    return {"psms": psms, "peptides": psms.filter(pl.col("peptidoform").is_first_distinct())}
 
 
-def best_of_peptidoforms(psms: pl.DataFrame, peptidoforms: pl.LazyFrame | None) -> pl.DataFrame:
-    """Percolator's peptides: each peptidoform's best match, with that level's statistics if any."""
-    best = psms.lazy().filter(pl.struct("peptidoform", "is_decoy").is_first_distinct())
-    if peptidoforms is None:
-        return best.filter(pl.col("peptidoform").is_first_distinct()).collect()
-    keys = ["peptidoform", "is_decoy"]
-    best = best.drop("score", "qvalue", "pep").join(peptidoforms, on=keys, maintain_order="left")
-    return best.sort("score", descending=True, maintain_order=True).collect()
-
-
-def result_file(matches: pl.DataFrame, is_decoy: bool, with_file_names: bool) -> bytes:
-    rows = (
-        matches.lazy()
-        .filter(is_decoy=is_decoy)
-        .select(
-            pl.col("psm_id").alias("PSMId"),
-            *[pl.col("run").alias("filename")] * with_file_names,
-            "score",
-            pl.col("qvalue").alias("q-value"),
-            posterior_error_prob="pep",
-            peptide="flanked",
-            proteinIds=pl.col("proteins").list.join("\t"),
-        )
+def result_file(matches: pl.DataFrame, is_decoy: bool) -> bytes:
+    """The targets or the decoys, best first. `tie` orders equal scores."""
+    rows = matches.filter(is_decoy=is_decoy).rechunk()
+    by_tie = sorting_order(rows["tie"].to_numpy().astype(np.uint64))
+    order = by_tie[sorting_order(falling_keys(rows["score"].to_numpy()[by_tie]))]
+    named = rows.select(
+        pl.col("psm_id").alias("PSMId"),
+        *[pl.col("run").alias("filename")] * ("run" in rows),
+        "score",
+        pl.col("qvalue").alias("q-value"),
+        posterior_error_prob="pep",
+        peptide="flanked",
+        proteinIds="proteins",
     )
-    rows.sink_csv(data := BytesIO(), separator="\t", quote_style="never")
+    named[order].write_csv(data := BytesIO(), separator="\t", quote_style="never")
     return data.getvalue()
 
 

@@ -26,7 +26,7 @@ from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.cohorts.membership import Members
 from batchbrew.rescoring.cohorts.repeats import refuse_repeats
 from batchbrew.rescoring.input.ingest import Input
-from batchbrew.rescoring.scoring import with_level_keys
+from batchbrew.rescoring.levels.keys import with_level_keys
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.runs import CONTEXT_COLUMNS
 from batchbrew.rescoring.training.model import FILE_NAME, Model

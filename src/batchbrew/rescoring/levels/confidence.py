@@ -15,6 +15,7 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import collect
 from batchbrew.rescoring.levels.competition import SCORE_ORDER
+from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.peps import PepCurve, bin_counts, fit_peps
 
 _NAME = "Ranking"
@@ -44,6 +45,21 @@ def with_qvalues(
     else:
         ranked = _ranked_together(ranges.checkpoint(_NAME), contexts)
     return rows.join(_NAME, ranked.map(_final, keys=keys, column=column, weight=decoy_weight), keys)
+
+
+def with_all_qvalues(rows: Dataset, settings: Settings, counted: Dataset) -> Dataset:
+    """`qvalue` and `pep` over all rows, and `group_qvalue` where the rows have groups."""
+    rows = with_qvalues(rows, "qvalue", None, settings.decoy_weight, counted)
+    if "group_key" in counted.columns:
+        rows = with_qvalues(rows, "group_qvalue", "group_key", settings.decoy_weight, counted)
+    return rows
+
+
+def with_psm_qvalues(winners: Dataset, n_runs: int, settings: Settings) -> Dataset:
+    psms = with_all_qvalues(winners, settings, winners)
+    if n_runs == 1:
+        return psms.select(pl.all(), run_qvalue="qvalue")
+    return with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, winners)
 
 
 def qvalues_of(

@@ -9,7 +9,7 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.formats.io.sources import Source
 from batchbrew.rescoring.levels import LEVELS
-from batchbrew.rescoring.levels.confidence import with_qvalues
+from batchbrew.rescoring.levels.confidence import with_all_qvalues, with_psm_qvalues, with_qvalues
 from batchbrew.rescoring.levels.database import Database, lookup_counts, with_descriptions
 from batchbrew.rescoring.levels.genes import infer_genes
 from batchbrew.rescoring.levels.level import Level, roll_up
@@ -42,13 +42,6 @@ def rank_levels(
     database: Database | None = None,
 ) -> Tables:
     """`reranked` is the winners with the score that the rollups go by, and their `match_score`."""
-
-    def with_confidence(rows: Dataset, counted: Dataset) -> Dataset:
-        rows = with_qvalues(rows, "qvalue", None, settings.decoy_weight, counted)
-        if "group_key" in winners.columns:
-            rows = with_qvalues(rows, "group_qvalue", "group_key", settings.decoy_weight, counted)
-        return rows
-
     levels = [level for level in LEVELS if set(level.key) <= winners.columns]
     if "match_score" not in reranked.columns:
         reranked = reranked.select(pl.all(), match_score="score")
@@ -67,9 +60,9 @@ def rank_levels(
         )
         tables.paired_share = 2 * (peptides.rows - rolled["peptides"].rows) / peptides.rows
 
-    psms = with_confidence(winners, winners)
+    psms = with_psm_qvalues(winners, n_runs, settings)
     for level in levels:
-        rows = with_confidence(rolled.pop(level.name), counted.pop(level.name))
+        rows = with_all_qvalues(rolled.pop(level.name), settings, counted.pop(level.name))
         if level.inherited:
             rows = rows.checkpoint("Ranking")
             if level is PEPTIDES and infers_proteins:
@@ -85,15 +78,13 @@ def rank_levels(
                 tables.by_name["proteins"] = groups
             psms = psms.join("Ranking", _inheritance(rows, level), level.key)
         tables.by_name[level.name] = rows
-    if n_runs > 1:
-        psms = with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, winners)
     # One run's peptides are the cohort's, which spares a rollup.
     in_runs = roll_up(reranked, _RUN_PEPTIDES) if n_runs > 1 else peptides
     in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
     in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr).join(
         "Ranking", tables.by_name["peptides"].select("peptide_key", "qvalue"), ["peptide_key"]
     )
-    tables.by_name["psms"] = psms.map(_completed, n_runs=n_runs)
+    tables.by_name["psms"] = psms.map(_completed)
     tables.by_name["run_peptides"] = in_runs.map(_passing, column="qvalue", fdr=settings.fdr)
     return tables
 
@@ -109,6 +100,5 @@ def _passing(rows: pl.LazyFrame, column: str, fdr: float) -> pl.LazyFrame:
     return rows.filter(~pl.col("is_decoy"), pl.col(column) <= fdr)
 
 
-def _completed(psms: pl.LazyFrame, n_runs: int) -> pl.LazyFrame:
-    psms = psms.with_columns(pl.col("peptide_qvalue").fill_null(1))  # it lost to its partner
-    return psms if n_runs > 1 else psms.with_columns(run_qvalue="qvalue")
+def _completed(psms: pl.LazyFrame) -> pl.LazyFrame:
+    return psms.with_columns(pl.col("peptide_qvalue").fill_null(1))  # it lost to its partner

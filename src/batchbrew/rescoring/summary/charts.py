@@ -13,7 +13,6 @@ from batchbrew.rescoring.summary.tally import THRESHOLDS, Tally
 from batchbrew.rescoring.training.model import Model
 from batchbrew.stats.qvalues import accepted_at
 
-SAMPLED_PSMS = 30_000
 _MOST_RUNS, _MOST_BARS = 200, 100
 
 

@@ -11,16 +11,15 @@ from batchbrew.rescoring.levels.tables import Tables
 from batchbrew.rescoring.request import Request
 from batchbrew.rescoring.settings import Settings
 from batchbrew.rescoring.summary.charts import chart_data
-from batchbrew.rescoring.summary.classes import class_errors, class_notes
+from batchbrew.rescoring.summary.classes import class_errors
 from batchbrew.rescoring.summary.entrapment import entrapment_summary
 from batchbrew.rescoring.summary.fasta_notes import fasta_notes
-from batchbrew.rescoring.summary.notes import input_notes, why_nothing_passed
-from batchbrew.rescoring.summary.runs import run_notes
+from batchbrew.rescoring.summary.notes import why_nothing_passed
+from batchbrew.rescoring.summary.psm_checks import psm_notes
 from batchbrew.rescoring.summary.tally import Tally
-from batchbrew.rescoring.training.leaks import surplus_notes
 from batchbrew.rescoring.training.stages import Trained
 from batchbrew.rescoring.training.with_context import ContextUse
-from batchbrew.rescoring.writing import Written
+from batchbrew.rescoring.writing import Written, as_given
 
 
 def summarise(
@@ -34,18 +33,14 @@ def summarise(
 ) -> dict[str, Any]:
     settings, model = request.settings, trained.model if trained else None
     tallies, psms = written.tallies, written.tallies["psms"]
-    errors = class_errors(written.classes, settings)
+    errors = class_errors(written.checks.classes, settings)
     in_groups = {level: tally.in_groups or tally for level, tally in tallies.items()}
     notes = [
-        *input_notes(data, settings),
-        *(trained.feature_notes + trained.notes if trained else ()),
-        *surplus_notes(written.psm_sample, settings.lower_is_better),
-        *run_notes(runs, written.counts, settings.fdr),
-        *class_notes(errors, settings.fdr),
+        *psm_notes(data, trained, written.checks, runs, errors, settings),
         *fasta_notes(tables.fasta_counts),
         *why_nothing_passed(in_groups, settings),
     ]
-    charts = chart_data(tallies, written.psm_sample, runs, model, settings)
+    charts = chart_data(tallies, as_given(written.checks.sample, settings), runs, model, settings)
     return {
         "job": "rescore" if model else "evaluate",
         "n_runs": data.runs.height,

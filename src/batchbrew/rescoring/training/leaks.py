@@ -114,9 +114,9 @@ def _joint_leak(columns: np.ndarray, is_decoy: np.ndarray, limit: float) -> int 
     return int(np.argmax(weights * columns.compress(is_decoy, axis=1).mean(axis=1)))
 
 
-def surplus_notes(psms: pl.DataFrame, lower_is_better: bool) -> list[str]:
+def surplus_notes(psms: pl.DataFrame) -> list[str]:
     """`psms` is a sample of the winners."""
-    ranking = Ranking.of(psms, psms["score"].to_numpy() * (-1 if lower_is_better else 1))
+    ranking = Ranking.of(psms, psms["score"].to_numpy())
     worst = ranking.is_decoy[ranking.bottom(0.5)]
     if not len(worst) or worst.mean() < 0.55 or ranking.decoy_excess() < CLEAR_EXCESS:
         return []

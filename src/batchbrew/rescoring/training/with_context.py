@@ -174,7 +174,4 @@ def _as_matches(peptides: pl.LazyFrame) -> pl.DataFrame:
 def _rescored(winners: pl.LazyFrame, model: Model) -> pl.DataFrame:
     rows = winners.with_columns(pl.col("score").alias(feature_column(_MATCH_SCORE)))
     matches, features = split_features(rows.collect(engine="in-memory"))
-    spent = ("spectrum_id", "psm_id", "flanked", "row")
-    return matches.drop(spent, strict=False).with_columns(
-        match_score="score", score=model.score(matches, features)
-    )
+    return matches.with_columns(match_score="score", score=model.score(matches, features))
