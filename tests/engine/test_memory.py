@@ -14,7 +14,7 @@ from batchbrew.rescoring.training.sample import Trainer
 
 
 def least_limit(refusal):
-    return re.search(r"memory_limit to (\d+MB)", str(refusal.value))[1]
+    return re.search(r"`memory_limit` to (\d+MB)", str(refusal.value))[1]
 
 
 def test_a_limit_too_low_is_refused_with_one_that_does(matches, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from helpers import cli
 
 import batchbrew as bb
+from batchbrew.report.peptides import context_line
 from batchbrew.simulate import Cohort, candidate_table
 
 MARKUP = "<img src=x onerror=console.error('ran')>"
@@ -84,3 +85,11 @@ def test_a_report_opens_with_the_answer_and_stays_small(pins):
     assert f"<h1>{summary['discoveries']['psms']:,} PSMs" in bb.render_report(summary).decode()
     many_runs = bb.rescore(Cohort(600, 20, n_features=3).table().drop("is_correct"), run_col="run")
     assert len(bb.render_report(many_runs.summary)) < 200_000
+
+
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [(1.08, "gave 8% more"), (1.001, "about as many at exactly 1%"), (0.97, "fewer at exactly 1%")],
+)
+def test_context_that_was_kept_is_not_shown_as_a_loss(gain, words):
+    assert words in context_line({"context": {"mass": {"used": True}}, "context_gain": gain})

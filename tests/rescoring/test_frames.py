@@ -110,7 +110,9 @@ def test_lower_is_better_keeps_tiny_scores_apart(matches):
         ({"feature_cols": ["sequence"]}, "row 0 .*'sequence'.* not a number"),
         ({"feature_cols": ["is_decoy"]}, "label cannot be a feature"),
         ({"decoy_pattern": "("}, "not a regular expression"),
-        ({"memory_limit": "lots"}, "memory limit"),
+        ({"memory_limit": "lots"}, "`memory_limit` must"),
+        ({"train_fdr": 5}, "For 5%, give 0.05"),
+        ({"model": "no/such/result"}, "path of a saved model"),
     ],
 )
 def test_bad_options_are_value_errors(options, message, features):

@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import click
@@ -26,7 +27,7 @@ class JobCommand(click.Command):
         if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not be UTF-8
             sys.stdout.reconfigure(errors="backslashreplace")
         handler = logging.StreamHandler()
-        handler.addFilter(self._as_note)
+        handler.addFilter(partial(self._as_note, set()))
         logger = logging.getLogger("batchbrew")
         logger.addHandler(handler)
         spelling = SPELLING.set(self.with_flags)
@@ -39,9 +40,12 @@ class JobCommand(click.Command):
             SPELLING.reset(spelling)
             logger.removeHandler(handler)
 
-    def _as_note(self, record: logging.LogRecord) -> bool:
+    def _as_note(self, shown: set[str], record: logging.LogRecord) -> bool:
+        """Rewords the record, and lets each note through once."""
         record.msg, record.args = f"Note: {self.with_flags(record.getMessage())}", ()
-        return True
+        is_new = record.msg not in shown
+        shown.add(record.msg)
+        return is_new
 
     def with_flags(self, message: str) -> str:
         from batchbrew.cli import main  # which imports this module
@@ -93,19 +97,21 @@ def column_options(**meanings: str) -> Decorator:
 
 def ion_options(usual_adducts: str) -> Decorator:
     return options(
-        click.option("--ppm", type=float, help="For the precursor [10]."),
-        click.option("--fragment-ppm", type=float, help="For the fragments [15]."),
+        click.option("--ppm", type=float, help="Mass tolerance of the precursor, in ppm [10]."),
+        click.option(
+            "--fragment-ppm", type=float, help="Mass tolerance of fragments, in ppm [15]."
+        ),
         click.option(
             "--polarity",
             type=click.Choice(["positive", "negative"]),
-            help="Of spectra that state no adduct or ion mode.",
+            help="The polarity of spectra that state no adduct or ion mode.",
         ),
         click.option(
             "--adducts",
             multiple=True,
             callback=names,
             metavar="ADDUCT,...",
-            help=f"To try for spectra that state none [{usual_adducts}].",
+            help=f"Adducts to try for spectra that state none [{usual_adducts}].",
         ),
     )
 
@@ -113,42 +119,56 @@ def ion_options(usual_adducts: str) -> Decorator:
 job_options = options(
     click.option("--out", required=True, metavar="DIR", help="Folder for the result."),
     click.option(
-        "--format", type=click.Choice(["parquet", "tsv"]), help="Of the tables [parquet]."
+        "--format",
+        type=click.Choice(["parquet", "tsv"]),
+        help="File format of the tables [parquet].",
     ),
-    click.option("--ray", metavar="local|ADDRESS", help="Run on Ray actors, and not on threads."),
+    click.option(
+        "--ray",
+        metavar="local|auto|ADDRESS",
+        help="Run on Ray: start one here, or join the cluster that this machine is part of.",
+    ),
     click.option(
         "--workers", "n_jobs", type=click.IntRange(1), metavar="N", help="Cores to use [all]."
     ),
     click.option(
-        "--memory-limit", metavar="SIZE", help="Per machine, such as 4GB [60% of its memory]."
+        "--memory-limit",
+        metavar="SIZE",
+        help="Memory to use on each machine, such as 4GB [60% of it].",
     ),
-    click.option("--work-dir", metavar="DIR", help="For files between stages [inside --out]."),
+    click.option("--work-dir", metavar="DIR", help="Folder for temporary files [inside --out]."),
     click.option(
         "--partitions",
         "n_partitions",
         type=click.IntRange(1),
         metavar="N",
-        help="[by the memory limit]",
+        help="How many parts to divide the work into [set by the memory limit].",
     ),
 )
 seed_option = click.option(
-    "--seed", type=int, metavar="N", help="For folds, samples and ties [42]."
+    "--seed", type=int, metavar="N", help="Seed for folds, samples and ties [42]."
 )
 candidate_options = options(
     click.option(
-        "--truth", metavar="FILE", help="spectrum_id, and inchikey or smiles, of known spectra."
+        "--truth",
+        metavar="FILE",
+        help="A table of the known spectra: spectrum_id, and inchikey or smiles.",
     ),
     column_options(
         spectrum_id="the spectrum's identifier",
         candidate_id="the candidate's identifier",
-        is_correct="the truth",
+        is_correct="whether the candidate is the right one",
         run="the run",
     ),
     job_options,
 )
 spectrum_options = options(
     click.argument("spectra", nargs=-1, required=True, metavar="SPECTRA..."),
-    click.option("--cache-dir", metavar="DIR", help="For structures [~/.cache/batchbrew]."),
+    click.option(
+        "--cache-dir",
+        metavar="DIR",
+        help="Folder that keeps prepared structures for later jobs [~/.cache/batchbrew].",
+    ),
     seed_option,
     job_options,
 )

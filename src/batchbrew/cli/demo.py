@@ -44,14 +44,15 @@ def _candidate_sets(out: str | None) -> None:
 
     known, new = candidate_table(8000, seed=1), candidate_table(8000, seed=2, absent_share=0.5)
     click.echo(
-        "\nMolecules: shortlists for 8,000 simulated spectra, to hold a listed truth 90% of the "
-        "time\n"
+        "\nMolecules: shortlists for 8,000 simulated spectra. Unlike in calibration, half of them"
+        "\nlack the right candidate. Of the others, 90% should have it shortlisted (coverage)."
     )
-    click.echo(f"  {'method':<14}{'mean set':>12}{'coverage':>12}{'hardest tenth':>16}")
-    for method in ("marginal", "cluster"):
-        prediction = batchbrew.calibrate(known, method=method).predict(
-            new, **job_keywords({"out": out})
-        )
+    predictions = {
+        method: batchbrew.calibrate(known, method=method).predict(new, **job_keywords({"out": out}))
+        for method in ("marginal", "cluster")
+    }
+    click.echo(f"\n  {'method':<14}{'mean length':>12}{'coverage':>12}{'hardest tenth':>16}")
+    for method, prediction in predictions.items():
         metrics = prediction.summary["metrics"]
         click.echo(
             f"  {method:<14}{metrics['mean_set_size']:>12.2f}{metrics['coverage']:>12.1%}"
@@ -62,6 +63,6 @@ def _candidate_sets(out: str | None) -> None:
     is_right = accepted.is_in(new.filter("is_correct")["candidate_id"].implode())
     wrong = 1 - is_right.to_numpy().mean()
     click.echo(
-        f"\n  Half of the truths are absent; the estimate is {absent:.0%}."
+        f"\n  The share of spectra that lack the right candidate is estimated at {absent:.0%}."
         f"\n  {len(accepted):,} top annotations pass 10% FDR; their true error is {wrong:.1%}."
     )

@@ -10,7 +10,7 @@ from batchbrew.cli.psms import print_summary, psm_options
 @click.command(cls=JobCommand)
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--score", "score_col", required=True, metavar="COLUMN", help="The score to rank by.")
-@click.option("--lower-is-better", is_flag=True, help="As for an E-value.")
+@click.option("--lower-is-better", is_flag=True, help="Rank low scores first, as for an E-value.")
 @psm_options
 def evaluate(inputs: tuple[str, ...], **options: Any) -> None:
     """Give q-values and PEPs for a score that the matches already have.

@@ -9,51 +9,70 @@ from batchbrew.cli.common import column_options, job_options, names, options, se
 
 psm_options = options(
     click.option(
-        "--fdr", type=float, metavar="Q", help="What counts as accepted; no q-value changes [0.01]."
+        "--fdr",
+        type=float,
+        metavar="Q",
+        help="The FDR at which results count as accepted. It changes no q-value [0.01].",
     ),
     click.option(
-        "--decoy-pattern", metavar="REGEX", help="The decoy tag in accessions [inferred]."
+        "--decoy-pattern",
+        metavar="REGEX",
+        help="The tag that marks decoy proteins, such as rev_ [inferred].",
     ),
     click.option(
         "--pair-pattern",
         metavar="REGEX",
-        help="Removed from run names, to pair target and decoy searches.",
+        help="For separate target and decoy searches: the part in which their run names differ.",
     ),
     click.option(
         "--group-col",
         metavar="COLUMN",
-        help="Also give q-values within its groups, or by charge or modifications.",
+        help="Also give q-values within groups: by charge, modifications or any column.",
     ),
     click.option(
         "--keep",
         metavar="COLUMN,...",
         callback=names,
         multiple=True,
-        help="Further columns to carry to psms.",
+        help="Further input columns to copy into the table psms.",
     ),
     click.option(
         "--multi-rank",
         "multi_rank_rescoring",
         is_flag=True,
-        help="Keep every match, without competition.",
+        help="Keep every match of a spectrum, not just the best. The q-values may then be too low.",
     ),
     click.option(
         "--peptide-fdr",
         type=click.Choice(["best", "paired", "reset"]),
-        help="How peptides compete [best].",
+        help="best takes each peptide's best match; paired also lets it compete with its own "
+        "decoy; reset trains by the RESET method [best].",
     ),
     click.option(
-        "--pairs", metavar="FILE", help="Target and decoy peptides [paired by composition]."
+        "--pairs",
+        metavar="FILE",
+        help="For --peptide-fdr paired: each target peptide with its decoy [paired by "
+        "composition].",
     ),
     click.option(
-        "--fasta", multiple=True, metavar="FILE", help="The database: adds genes and coverage."
+        "--fasta",
+        multiple=True,
+        metavar="FILE",
+        help="The searched database. Adds genes and sequence coverage.",
     ),
-    click.option("--entrapment", metavar="REGEX", help="Matches proteins known to be absent."),
     click.option(
-        "--entrapment-ratio", type=float, metavar="R", help="Absent sequences per real one [1]."
+        "--entrapment",
+        metavar="REGEX",
+        help="A pattern for proteins known to be absent. Their matches measure the true error.",
+    ),
+    click.option(
+        "--entrapment-ratio",
+        type=float,
+        metavar="R",
+        help="Entrapment sequences in the database for each real one [1].",
     ),
     column_options(
-        is_decoy="the label",
+        is_decoy="the target or decoy label",
         spectrum_id="the spectrum's identifier",
         run="the run",
         peptidoform="the modified peptide",

@@ -13,7 +13,7 @@ from batchbrew.errors import require
 @click.option(
     "--model",
     metavar="svm|lda|boost|DIR",
-    help="What to learn, or a result whose model to apply [svm].",
+    help="The kind of model to train, or an earlier result whose model to apply [svm].",
 )
 @click.option(
     "--no-context",
@@ -22,8 +22,14 @@ from batchbrew.errors import require
     default=True,
     help="Learn from the input's features alone: no elution, mass or protein context.",
 )
-@click.option("--keep-leaks", is_flag=True, help="Keep features that give the label away.")
-@click.option("--per-run", is_flag=True, help="A model for each run, for mixed instruments.")
+@click.option(
+    "--keep-leaks",
+    is_flag=True,
+    help="Keep features that tell decoys from wrong targets. The q-values may then be too low.",
+)
+@click.option(
+    "--per-run", is_flag=True, help="Train a model for each run, as for mixed instruments."
+)
 @click.option("--extend", metavar="DIR", help="A finished result to add these runs to.")
 @click.option(
     "--features",
@@ -31,10 +37,15 @@ from batchbrew.errors import require
     callback=names,
     multiple=True,
     metavar="COLUMN,...",
-    help="[all numeric columns]",
+    help="The columns to learn from [all numeric ones].",
 )
 @click.option("--folds", "n_folds", type=int, metavar="N", help="Cross-validation folds [3].")
-@click.option("--train-fdr", type=float, metavar="Q", help="The FDR that picks positives [0.01].")
+@click.option(
+    "--train-fdr",
+    type=float,
+    metavar="Q",
+    help="Targets that pass this FDR are the good examples in training [0.01].",
+)
 @click.option("--max-iter", type=int, metavar="N", help="The most rounds of training [10].")
 @psm_options
 def rescore(inputs: tuple[str, ...], **options: Any) -> None:
@@ -47,5 +58,9 @@ def rescore(inputs: tuple[str, ...], **options: Any) -> None:
       batchbrew rescore runs --out result --ray local --memory-limit 4GB
       batchbrew rescore new_runs --extend result --out result
     """
-    require(not (options["extend"] and options["model"]), "extend uses the cohort's own model.")
+    # Python cannot tell an explicit "svm" from its default, so the command checks this itself.
+    require(
+        not (options["extend"] and options["model"]),
+        "`extend` uses the cohort's own model. Leave out `model`.",
+    )
     print_summary(batchbrew.rescore(inputs, **job_keywords(options)).summary, options["out"])

@@ -1,4 +1,4 @@
-"""A memory limit to the sizes that keep a job within it."""
+"""From a memory limit, the partition size and the number of tasks that keep a job within it."""
 
 import math
 import os
@@ -13,12 +13,12 @@ from batchbrew.errors import InputError
 
 _MB = 1 << 20
 _DEFAULT_SHARE = 0.6
-_PROCESS_MB = 300
+_PROCESS_MB = 300  # what a process takes before it holds any data
 _OVERHEAD_VARIABLE = "BATCHBREW_PROCESS_MB"
-_PROCESSES_PER_RAY_NODE = 7 / 3
-_SMALLEST_SHARE = 1 / 4  # of a default limit, for the data
-_LEAST_ROOM = 1 / 10  # for the data, beside each byte of overhead
-_SLACK = 160 * _MB  # what a process's share leaves for the allocators, or for one large task
+_PROCESSES_PER_RAY_NODE = 7 / 3  # Ray's own services, in units of _PROCESS_MB
+_SMALLEST_SHARE = 1 / 4  # of a default limit goes to data, whatever the processes take
+_LEAST_ROOM = 1 / 10  # a given limit must exceed what the processes take by this share
+_SLACK = 160 * _MB  # the part of _PROCESS_MB that one large task may use
 _LOW_LIMIT = 1500 * _MB
 _COPIES_PER_STAGE = 5  # a stage holds its input, its output and temporaries
 _LARGEST_PARTITION = 192 * _MB  # larger ones are no faster
@@ -34,7 +34,7 @@ class Budget:
     free: int = 0
     """What the limit leaves for data."""
     limit: int | None = None
-    """The caller's own. A default is only an aim, and refuses no job."""
+    """The limit that the user gave. A job may exceed the default one, and is not refused."""
     processes: int = 0
     """How many worker processes the limit has room for, beside the driver."""
 
@@ -55,7 +55,7 @@ class Budget:
         return cls(max(partition, _MB // 16), 0 if on_ray else free // 3, workers, free, limit)
 
     def with_processes(self, most: int) -> "Budget":
-        """Worker processes may take half of what is free. A lone one would gain nothing."""
+        """Make room for worker processes, in half of what is free, if two or more fit."""
         count = min(most, self.free // max(2 * _process_bytes(), 1))
         if count < 2:
             return self
@@ -63,7 +63,7 @@ class Budget:
         return replace(self._sharing(free, self.workers, False, self.limit), processes=count)
 
     def tasks_at_once(self, task_bytes: float, what: str) -> int | None:
-        """How many tasks that cannot be divided fit, if not one for each worker."""
+        """How many tasks of this size fit in memory. None if every worker can have one."""
         if self.limit is not None:
             _require(self.limit, self.limit - self.free + task_bytes - _SLACK, what)
         fitting = int(self.free // max(task_bytes, 1))
@@ -88,7 +88,7 @@ def _require(limit: int, least: float, what: str) -> None:
     if limit < least:
         raise InputError(
             f"A memory limit of {limit / 1e6:,.0f}MB is too low for {what}. "
-            f"Set memory_limit to {math.ceil(least / 1e7) * 10}MB or more."
+            f"Set `memory_limit` to {math.ceil(least / 1e7) * 10}MB or more."
         )
 
 
@@ -99,7 +99,7 @@ def parse_size(size: int | str) -> int:
         amount = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
         if amount >= 10**6:
             return amount
-    raise InputError(f"The memory limit must be 1MB or more, such as 4GB or 500MB, not {size!r}.")
+    raise InputError(f"`memory_limit` must be a size of 1MB or more, such as 4GB, not {size!r}.")
 
 
 def is_low(limit: str | None) -> bool:

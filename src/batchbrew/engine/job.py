@@ -58,8 +58,9 @@ class Job:
     provenance: dict[str, Any] = field(default_factory=dict)
     """What is known of the input before it is read, for the summary."""
     notes: list[str] = field(default_factory=list)
-    """Likewise. They have been shown already."""
+    """Notes for the summary that the user has been shown already."""
     lends_work_files: bool = False
+    """Whether the returned tables read from the work folder, which must then outlive the job."""
 
     def finish(
         self,
@@ -69,7 +70,7 @@ class Job:
     ) -> dict[str, pl.LazyFrame]:
         """Publish the result, if there is a folder for it, and return its tables."""
         require_unchanged(self.inputs)
-        self.inputs = []  # publishing may replace those of a cohort
+        self.inputs = []  # extending a cohort in place replaces its own inputs
         for note in summary["notes"]:
             logger.warning("%s", note)
         summary.update(self.provenance, notes=list(map(spelled, [*self.notes, *summary["notes"]])))
@@ -126,10 +127,11 @@ def start_job(
 ) -> Iterator[Job]:
     """`outputs` names the tables and documents that the job writes.
 
-    The repr of `recipe()` must hold all else that decides the result. Without it, nothing resumes.
+    The repr of `recipe()` must cover all that decides the result, besides the sources. A job
+    without a recipe cannot resume.
     `other_bytes` is the size of what the job reads besides its sources.
     `output` is for a caller that has entered `locked_output` already.
-    `is_heavy` is for a job that computes much from each byte. It leaves room for worker processes,
+    `is_heavy` marks a job that takes long on a small input. It gets room for worker processes,
     and can resume even if its input fits in memory.
     """
     with ExitStack() as stack:
@@ -139,7 +141,7 @@ def start_job(
             names = [*outputs, *[_REPORT] * bool(report)]
             output.require_room(names, [source.path for source in sources])
         folder = _work_folder(options.get("work_dir"), output)
-        stack.enter_context(_writing_to(f"the work folder {folder}", ", or set work_dir"))
+        stack.enter_context(_writing_to(f"the work folder {folder}", ", or set `work_dir`"))
         cleanup = stack.enter_context(ExitStack())
         store = Store(folder, 0, output.table_format if output else None)
         resumable = output is not None and sources and recipe is not None
@@ -154,7 +156,7 @@ def start_job(
                     cleanup.pop_all()  # a rerun can use what is done
                 raise
             except InputError:
-                require_unchanged(job.inputs)  # if so, the file only seemed to be damaged
+                require_unchanged(job.inputs)  # a file that changed meanwhile is the real cause
                 raise
         if job.lends_work_files:
             atexit.register(cleanup.pop_all().close)
@@ -170,7 +172,7 @@ def _engine(
     is_heavy: bool,
 ) -> Iterator[Engine]:
     n_partitions = options.get("n_partitions")
-    require(n_partitions is None or n_partitions >= 1, "n_partitions must be at least 1.")
+    require(n_partitions is None or n_partitions >= 1, "`n_partitions` must be at least 1.")
     with _executor(options, sources, store.folder) as (executor, budget):
         if is_heavy and isinstance(executor, ThreadExecutor):
             budget = budget.with_processes(executor.workers)
@@ -195,7 +197,7 @@ def _executor(
     options: JobOptions, sources: Sequence[Source], work_folder: Path
 ) -> Iterator[tuple[Executor, Budget]]:
     workers = None if options.get("n_jobs") == -1 else options.get("n_jobs")
-    require(workers is None or workers >= 1, "n_jobs must be 1 or more, or -1 for all cores.")
+    require(workers is None or workers >= 1, "`n_jobs` must be 1 or more, or -1 for all cores.")
     address, limit = options.get("ray"), options.get("memory_limit")
     limit = None if limit is None else parse_size(limit)
     is_given = limit is not None
@@ -216,7 +218,11 @@ def _renderer(options: JobOptions, output: OutputFolder | None) -> Renderer | No
     if output is None or not (report := options.get("report", True)):
         return None
     if "report" not in options and output.has_foreign(_REPORT):
-        logger.warning("No report is written: %s is not batchbrew's.", output.path / _REPORT)
+        logger.warning(
+            "No report is written, because %s is in the way and was not written by batchbrew. "
+            "Move it to get one.",
+            output.path / _REPORT,
+        )
         return None
     from batchbrew.report import render_report  # its chart library takes time to load
 
@@ -224,12 +230,12 @@ def _renderer(options: JobOptions, output: OutputFolder | None) -> Renderer | No
 
 
 def _remove_work(folder: Path, output: OutputFolder | None) -> None:
-    if output is None or not output.is_taken_over():  # or else it is the other job's by now
+    if output is None or not output.is_taken_over():  # a job that took the lock owns it now
         remove_folder(folder)
 
 
 def _work_folder(work_dir: PathLike | None, output: OutputFolder | None) -> Path:
-    """A folder of this job's own, the same again for the same output folder."""
+    """The same output folder always gives the same work folder, so that a rerun can resume."""
     if work_dir is None and output is not None:
         return output.private / "work"
     owner = os.fsencode(str(output.path)) if output else os.urandom(16)

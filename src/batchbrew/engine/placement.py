@@ -1,4 +1,4 @@
-"""Parsed input to partitions that hold each spectrum whole, moving as few rows as will do.
+"""Bring the rows of each spectrum into one partition, moving as few rows as possible.
 
 Most files keep a run or a spectrum together, so that only the rows where two slices meet must move.
 """
@@ -23,7 +23,7 @@ _STRAYS_PER_PARTITION = 8
 def with_whole_groups(
     chunks: Dataset, group: str, group_rows: Sequence[Mapping[int, int]]
 ) -> Dataset | None:
-    """Each value of the hash `group` in one partition. None if one is too large for that.
+    """Gather the rows of each value of `group`, a hash. None if one would overfill a partition.
 
     `group_rows` has each partition's number of rows by group.
     """
@@ -45,7 +45,7 @@ def with_whole_groups(
 
 
 def with_whole_keys(chunks: Dataset, key: str) -> Dataset:
-    """Each value of the hash `key` in one partition."""
+    """Gather the rows of each value of `key`, a hash. Strays are values in several partitions."""
     if chunks.is_whole(key):
         return chunks
     n_partitions = len(chunks.partitions)
@@ -55,7 +55,7 @@ def with_whole_keys(chunks: Dataset, key: str) -> Dataset:
     if len(strays) > most:
         moved = chunks.by_number(_NAME, partial(_hashed, key, n_partitions), n_partitions)
         return replace(moved, whole=frozenset([key]))
-    # They gather in few partitions, which a spectrum of any size then still fits beside.
+    # Only a few strays go to any one partition, so that none grows much.
     homes = {value: n // _STRAYS_PER_PARTITION for n, value in enumerate(strays)}
     return _sent_home(chunks, key, homes)
 
@@ -77,7 +77,7 @@ def _hashed(key: str, n_partitions: int, rows: pl.DataFrame) -> np.ndarray:
 
 
 def _sent_home(chunks: Dataset, key: str, homes: Mapping[int, int]) -> Dataset:
-    """`homes` is the partition for each value of `key` that is in several."""
+    """Move rows to the partition that `homes` gives for their `key`. Other rows stay."""
     if not homes:
         return replace(chunks, whole=frozenset([key]))
     engine, n_partitions = chunks.engine, len(chunks.partitions)
@@ -92,7 +92,7 @@ def _sent_home(chunks: Dataset, key: str, homes: Mapping[int, int]) -> Dataset:
     partitions = []
     for chunk, stay, inbox in zip(chunks.partitions, stays, arrived.partitions, strict=True):
         own = stay if isinstance(stay, Piece) else chunk.pieces[0].part(*stay)
-        chunk.pieces[0].frame = None  # so that it goes with the part that stays
+        chunk.pieces[0].frame = None  # `own` now holds the only reference, and can free the memory
         if pieces := [piece for piece in (own, *inbox.pieces) if piece.rows]:
             partitions.append(Partition(pieces))
     still_used = chunks.leases if any(isinstance(stay, tuple) for stay in stays) else ()
@@ -101,14 +101,14 @@ def _sent_home(chunks: Dataset, key: str, homes: Mapping[int, int]) -> Dataset:
 
 
 def _home_of(homes: pl.DataFrame, rows: pl.DataFrame) -> np.ndarray:
-    """-1 for a row that has none."""
+    """Each row's partition, or -1 if its key is not in `homes`."""
     return rows[homes.columns[0]].replace_strict(*homes, default=-1).to_numpy()
 
 
 def _split(
     item: tuple[int, Partition], store: Store, homes: pl.DataFrame
 ) -> tuple[Piece | tuple[int, int], Piece]:
-    """The rows that stay, as their first and their number if they are adjacent; and the others."""
+    """The rows that stay and those that leave. Adjacent rows stay as (start, length), uncopied."""
     place, chunk = item
     key, foreign = homes.columns[0], homes.filter(pl.col("home") != place).to_series()
     leaves = chunk.read([key])[key].is_in(foreign.implode())

@@ -38,7 +38,7 @@ class Records:
     """A record is a checksum, a line of JSON on the work files, and its task's pickled result."""
 
     def __init__(self, folder: Path, plan: Plan) -> None:
-        """Take over an earlier plan for this job if its partitions fit. Otherwise start afresh."""
+        """Resume an earlier plan for this job if its partitions fit in memory, or start afresh."""
         self._plan_file, self._folder = folder / "plan.json", folder / "records"
         self._done: set[str] = set()
         self._numbers = count()
@@ -48,7 +48,9 @@ class Records:
                 if self._take_over():
                     self.plan, self.is_valid = earlier, True
                     return
-                logger.warning("The work folder is damaged, so the job starts afresh.")
+                logger.warning(
+                    "The work folder is damaged, so the job starts afresh. Its result is the same."
+                )
         self.invalidate()
         remove_folder(folder)
         write_whole(self._plan_file, json.dumps(vars(plan)).encode())
@@ -82,7 +84,7 @@ class Records:
         write_whole(self._folder / name, checksum(data).encode() + b"\n" + data)
 
     def _take_over(self) -> bool:
-        """Only if no record is missing or changed, nor any file that is still needed."""
+        """Adopt the stored records, unless one of them, or a file it needs, is lost or changed."""
         done, numbers = set(), []
         files: dict[str, str | None] = {}
         for path in (p for p in self._folder.iterdir() if not p.name.startswith(".")):
@@ -105,7 +107,7 @@ class Records:
 
 
 def _stamp(path: Path) -> str | None:
-    """None for a file that is gone. An object is stored whole or not at all, so it needs none."""
+    """Size and time, or None if the file is gone. Object storage writes whole, so it has none."""
     if not is_local(path):
         return ""
     with suppress(FileNotFoundError):
@@ -130,6 +132,8 @@ def _dtype(schema: pl.Schema) -> pl.DataType:
 
 
 class _DataPickler(pickle.Pickler):
+    """Writes only what `_DataUnpickler` admits, and collects the paths that a result names."""
+
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
         self.paths: set[Any] = set()

@@ -32,6 +32,7 @@ def cohort_sections(summary: Mapping[str, Any]) -> Iterator[str]:
 
 
 def context_fits(summary: Mapping[str, Any]) -> str:
+    """The columns of the runs that the section on runs does not show."""
     rows = [
         {name: value for name, value in row.items() if name == "run" or name not in _RUN_HEADINGS}
         for row in summary["charts"]["runs"]
@@ -55,7 +56,9 @@ def _runs(summary: Mapping[str, Any]) -> str:
     if 0 < len(drawn) < summary["n_runs"]:
         text += f" The charts show {len(drawn)} evenly spaced runs."
     if len(listed) < summary["n_runs"]:
-        text += f" The {len(listed)} most doubtful are listed; the table runs has all."
+        text += (
+            f" The {len(listed)} most doubtful runs are listed; the result's table runs has all."
+        )
     rows = [
         {
             heading: _share(row[name]) if name in _SHARES else row[name]

@@ -129,7 +129,7 @@ def _drawn(title: str, figure: leather.Chart) -> str:
 
 
 def _exact(points: Points) -> list[tuple[Decimal, Decimal]]:
-    """As a float, 0.1 lies past its tick and would get another."""
+    """The float 0.1 is a little more than 0.1, so an axis that ends there would get a tick more."""
     return [(Decimal(f"{x:.6g}"), Decimal(f"{y:.6g}")) for x, y in points]
 
 

@@ -48,12 +48,17 @@ def context_line(summary: Mapping[str, Any]) -> str:
     """Empty for a job that looked for no context."""
     kinds = summary.get("context") or {}
     if not (used := [kind for kind, use in kinds.items() if use["used"]]):
-        return "Context was not used; the summary's `context` says why." if kinds else ""
-    gain = summary["context_gain"]
-    effect = (
-        "was used" if gain is None else f"gave {gain - 1:+.0%} at 1% FDR on the training sample"
+        return "Context was not used. The report says why." if kinds else ""
+    subject, gain = f"Context from {in_words(used)}", summary["context_gain"]
+    if gain is None:
+        return f"{subject} was used."
+    if round(gain - 1, 2) > 0:
+        return f"{subject} gave {gain - 1:.0%} more discoveries at 1% FDR on the training sample."
+    # Context is kept for its gain over this whole range. The count at a single FDR is noisy.
+    return (
+        f"{subject} was used. On the training sample it gave more discoveries over 0.5% to 3% FDR "
+        f"as a whole, though {'about as many' if round(gain, 2) == 1 else 'fewer'} at exactly 1%."
     )
-    return f"Context from {in_words(used)} {effect}."
 
 
 def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator[str]:
@@ -65,7 +70,8 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     explained = " ".join(_PEP_CHECKS[name] for name in checks)
     yield section(
         "Scores and PEPs",
-        f"At the poor end, targets and decoys should overlap. {explained}",
+        "At poor scores, where nearly all matches are wrong, targets and decoys should overlap. A "
+        f"PEP is the chance that one match is wrong. {explained}",
         chart("Targets and decoys", "score", "share of PSMs", charts["scores"]),
         chart(
             "PEP against observed error",
@@ -77,7 +83,10 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     )
     yield _checks(summary)
     if charts["weights"]:
-        text = "Of the linear model, on standardised features. Folds should roughly agree."
+        text = (
+            "How much each feature adds to the linear score, per standard deviation. Each fold is "
+            "trained on other spectra, and the folds should roughly agree."
+        )
         yield section("Feature weights", text, table(charts["weights"]))
 
 
@@ -105,13 +114,14 @@ def _discoveries(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> str:
         text += f" Before rescoring, matches are ranked by {gain['start']}."
     if gain and not is_whole:
         text += (
-            " That line is the final count of PSMs, divided by the gain on a sample of "
-            f"{gain['n_matches']:,} matches. For the other levels, run evaluate on that score."
+            f" That line is estimated from a sample of {gain['n_matches']:,} matches, and for PSMs "
+            "only. For exact counts at every level, run evaluate on that score."
         )
     return section("Discoveries", text, *figures)
 
 
 def _scaled(before: list[int], after: list[int], whole: list[int]) -> list[float | None]:
+    """The counts of the whole input before rescoring, if it gained as much as the sample did."""
     counts = zip(before, after, whole, strict=True)
     return [total * old / new if new else None for old, new, total in counts]
 
@@ -122,23 +132,31 @@ def _context(summary: Mapping[str, Any]) -> str:
         for kind, use in summary["context"].items()
     ]
     text = (
-        f"{context_line(summary)} Elution and mass are features of each match, and their fits are "
-        "listed by run. Protein context re-ranks only peptides and peptidoforms."
+        "Context is evidence from other matches. Elution and mass context ask whether a match "
+        "fits its run's retention times and mass errors. Protein context asks whether its protein "
+        "has other good peptides, and changes only the levels above PSMs."
     )
-    is_used = any(row["used in runs"] for row in rows)
-    return section(
-        "Context", text if is_used else "None was used.", table(rows), context_fits(summary)
+    outcome = (
+        context_line(summary) if any(row["used in runs"] for row in rows) else "None was used."
     )
+    return section("Context", f"{text} {outcome}", table(rows), context_fits(summary))
 
 
 def _checks(summary: Mapping[str, Any]) -> str:
     names = _level_names(summary)
     if summary["leaks"]:
-        leaks = f"These features give the label away: {', '.join(summary['leaks'])}."
+        fate = (
+            "They were kept, so the q-values may be too low."
+            if summary["settings"]["keep_leaks"]
+            else "They were left out, since they would make the q-values too low."
+        )
+        leaks = (
+            f"These features tell wrong targets from decoys: {', '.join(summary['leaks'])}. {fate}"
+        )
     elif summary["leaks_checked"]:
-        leaks = "No feature tells low-scoring targets from decoys."
+        leaks = "No feature was found to tell wrong targets from decoys, as the q-values require."
     else:
-        leaks = "Features were not checked for label leaks."
+        leaks = "It was not checked whether a feature tells wrong targets from decoys."
     rows = [
         {"level": names[level], **row}
         for level in names
@@ -146,7 +164,10 @@ def _checks(summary: Mapping[str, Any]) -> str:
         if row["fdr"] in (summary["fdr"], 0.01, 0.05)
     ]
     entrapment = (
-        "Entrapment bounds the true error as follows." if rows else "No entrapment was named."
+        "Matches to entrapment proteins, which are known to be absent, bound the true error."
+        if rows
+        else "To measure the true error, add proteins that cannot be in the sample to the search, "
+        "and name them with `entrapment`."
     )
     return section("Checks", f"{leaks} {entrapment}", table(rows))
 

@@ -69,8 +69,8 @@ def rescore(
     features
         Files, globs or folders; or a pandas or Polars frame with one row per match.
     is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col
-        The columns' names, where they are not usual ones. A frame's column of strings that is
-        named as `protein_col` is a key; any other protein column gives protein groups.
+        The columns' names, where they are not usual ones. If `protein_col` names a frame's column
+        of strings, each string counts as one protein. Otherwise protein groups are inferred.
     group_col
         Adds `group_qvalue`, the q-value among rows with the same value in this column. "charge"
         and "modifications" need no such column.
@@ -79,7 +79,7 @@ def rescore(
     feature_cols
         By default every other numeric column, except the outputs of an earlier rescoring.
     decoy_pattern
-        A regex for the decoy tag in accessions. For lists it is read off the decoy rows.
+        A regex for the decoy tag in accessions. By default it is inferred from the decoy rows.
     pair_pattern
         A regex removed from run names, so that separate target and decoy searches compete.
     model
@@ -91,7 +91,7 @@ def rescore(
         Also learn from where peptides elute, from the run's mass errors, and from other peptides
         of the same protein, wherever the input allows it and it helps.
     keep_leaks
-        Keep features that tell wrong targets from decoys.
+        Keep features that tell wrong targets from decoys. The q-values may then be too low.
     peptide_fdr, pairs
         "best" takes each peptide's best match; "paired" also lets it compete with its own decoy,
         by composition or by the file `pairs`; "reset" trains by RESET.
@@ -113,26 +113,31 @@ def rescore(
     multi_rank_rescoring
         Keep every match of a spectrum. The q-values then lack the guarantee of competition.
     options
-        `out`, `format`, `ray`, `n_jobs`, `memory_limit`, `work_dir`, `n_partitions`, `progress`.
+        `out`, `format`, `ray`, `n_jobs`, `memory_limit`, `work_dir`, `n_partitions`, `progress`,
+        `report`.
     """
     named = _named(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
     )
-    require(feature_cols is None or len(feature_cols), "feature_cols is empty.")
-    require(not isinstance(feature_cols, str), "feature_cols must be a list of names.")
+    require(feature_cols is None or len(feature_cols), "`feature_cols` is empty.")
+    require(not isinstance(feature_cols, str), "`feature_cols` must be a list of names.")
     wanted = None if feature_cols is None else tuple(feature_cols)
-    shared = multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
     request = Request(
         PsmColumns(named, wanted, pair_pattern, decoy_pattern, keep=_kept(keep)),
         Settings(
-            Settings.seed if seed is None else seed,
-            *shared,
+            seed=Settings.seed if seed is None else seed,
+            multi_rank=multi_rank_rescoring,
+            decoy_pattern=decoy_pattern,
+            peptide_fdr=peptide_fdr,
+            entrapment=entrapment,
+            entrapment_ratio=entrapment_ratio,
             keep_leaks=keep_leaks,
             fdr=Settings.fdr if fdr is None else fdr,
         ),
         () if pairs is None else find_sources(pairs),
         fasta=find_fasta(fasta),
     )
+    # A classifier of the caller's takes the place of the boosted trees.
     estimator, model = (model, "boost") if hasattr(model, "fit") else (None, model)
     for_training: dict[str, Any] = {
         "n_folds": n_folds,
@@ -144,12 +149,14 @@ def rescore(
     }
     for_training = {name: value for name, value in for_training.items() if value is not None}
     if extend is not None:
-        require(not is_frame(features), "extend takes files, not a frame.")
-        require(model == "svm", "extend uses the cohort's own model.")
+        require(not is_frame(features), "`extend` takes files, not a frame.")
+        require(model == "svm", "`extend` uses the cohort's own model. Leave out `model`.")
         # The cohort may be the output, so it is read only once no other job can replace that.
         with locked_output(options) as output:
             cohort = StoredCohort.open(extend)
-            _refuse_training("extend uses the cohort's own model", for_training, seed, cohort.model)
+            _refuse_training(
+                "`extend` uses the cohort's own model", for_training, seed, cohort.model
+            )
             return _for_files(
                 request.extending(cohort, fdr), cast(Files, features), options, output
             )
@@ -163,7 +170,8 @@ def rescore(
 
 
 def _refuse_training(reason: str, given: Iterable[str], seed: int | None, model: Model) -> None:
-    idle = [*given, *["seed"] * (seed not in (None, model.seed))]
+    names = [*given, *["seed"] * (seed not in (None, model.seed))]
+    idle = ["`context=False`" if name == "context" else f"`{name}`" for name in names]
     require(
         not idle,
         f"{reason}, so {' and '.join(idle)} would have no effect. Leave that out, or train a new "
@@ -187,7 +195,7 @@ def evaluate(
     keep: Sequence[str] = (),
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
-    seed: int = 42,
+    seed: int = Settings.seed,
     multi_rank_rescoring: bool = False,
     peptide_fdr: str = "best",
     pairs: PathLike | None = None,
@@ -200,13 +208,24 @@ def evaluate(
     named = _named(
         is_decoy_col, spectrum_id_col, run_col, peptidoform_col, peptide_col, protein_col, group_col
     )
-    require(peptide_fdr != "reset", "RESET trains a model, so it belongs to rescore.")
-    shared = seed, multi_rank_rescoring, decoy_pattern, peptide_fdr, entrapment, entrapment_ratio
+    require(
+        peptide_fdr != "reset",
+        '`peptide_fdr="reset"` trains a model, so it needs rescore, not evaluate.',
+    )
     request = Request(
         PsmColumns(
             {**named, "score": score_col}, (), pair_pattern, decoy_pattern, keep=_kept(keep)
         ),
-        Settings(*shared, lower_is_better=lower_is_better, fdr=fdr),
+        Settings(
+            seed=seed,
+            multi_rank=multi_rank_rescoring,
+            decoy_pattern=decoy_pattern,
+            peptide_fdr=peptide_fdr,
+            entrapment=entrapment,
+            entrapment_ratio=entrapment_ratio,
+            lower_is_better=lower_is_better,
+            fdr=fdr,
+        ),
         () if pairs is None else find_sources(pairs),
         fasta=find_fasta(fasta),
     )
@@ -218,19 +237,20 @@ def _named(*columns: str | None) -> Mapping[str, str]:
     named = {role: str(name) for role, name in zip(roles, columns, strict=True) if name is not None}
     require(
         not set(named.values()) & set(_RESULT_COLUMNS),
-        f"An identifier column cannot be named {listing(_RESULT_COLUMNS)}: the result uses these.",
+        f"An identifier column cannot be named {listing(_RESULT_COLUMNS)}: the result has "
+        "columns of those names. Rename it in the input.",
     )
     return named
 
 
 def _kept(names: Sequence[str]) -> tuple[str, ...]:
-    require(not isinstance(names, str), "keep must be a list of names.")
+    require(not isinstance(names, str), "`keep` must be a list of names.")
     kept = tuple(dict.fromkeys(map(str, names)))
     taken = [name for name in kept if kept_name(name) in PSM_COLUMNS]
     require(
         not taken,
-        f"keep names {listing(taken)}, which psms has a column of its own for. Leave that out, or "
-        "rename it in the input.",
+        f"`keep` names {listing(taken)}, but the table psms has such a column already. Leave that "
+        "out, or rename it in the input.",
     )
     return kept
 
@@ -249,12 +269,13 @@ def _for_files(
     if cohort and not sources:
         require(
             [str(source.path) for source in request.fasta] == cohort.fasta_files,
-            "There is no new run, so fasta would have no effect. Rescore the cohort whole.",
+            "There is no new run, so `fasta` would have no effect. To change the database, rescore "
+            "all the cohort's files without `extend`.",
         )
         require(
             request.settings.fdr == cohort.summary["fdr"],
-            "The cohort has all these runs already, so it stays as it is. For another fdr, rescore "
-            "its files without extend.",
+            "The cohort has all these runs already, so it stays as it is. For another `fdr`, "
+            "rescore its files without `extend`.",
         )
         return _as_it_is(cohort, options, output)
     size = cohort.n_bytes if cohort else 0

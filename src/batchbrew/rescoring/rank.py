@@ -69,9 +69,9 @@ def rank_within_groups(
     again until fewer than `tol` of them change. From 400,000 such rows on, it learns from a sample.
     """
     require(is_frame(features), "rank_within_groups takes a pandas or Polars frame.")
-    require(2 <= n_folds <= 100, "n_folds must be from 2 to 100.")
-    require(max_rounds >= 1, "max_rounds must be at least 1.")
-    require(len(feature_cols), "feature_cols is empty.")
+    require(2 <= n_folds <= 100, "`n_folds` must be from 2 to 100.")
+    require(max_rounds >= 1, "`max_rounds` must be at least 1.")
+    require(len(feature_cols), "`feature_cols` is empty.")
     require_few_features("The table", len(feature_cols))
     frame = collected(features)
     dtypes = {
@@ -92,7 +92,8 @@ def rank_within_groups(
     )
     initial = np.nan_to_num(batch.frame[initial_score_col].to_numpy(), nan=-np.inf)
 
-    # One fixed order, blind to position and label, settles both ties and rounding.
+    # Rows are sorted by a hash of their values, so that neither ties nor the rounding of sums
+    # depend on the order of the input.
     ties = seeded(groups, seed, "tie")
     for column in (*values, initial):
         ties = combine(ties, column.view(np.uint64))
@@ -120,7 +121,7 @@ def rank_within_groups(
 
 
 class _Ranker:
-    """Candidates in an `order` that goes by fold and then by group."""
+    """Holds the candidates in `order`, which sorts them by fold and then by group."""
 
     def __init__(
         self,
@@ -165,6 +166,7 @@ class _Ranker:
         return ranks
 
     def top_candidates(self, scores: np.ndarray) -> np.ndarray:
+        """The row of each group's best candidate that is not a known negative."""
         eligible = np.where(self.negative, -np.inf, np.nan_to_num(scores))
         best = best_rows(self.groups, eligible, ~np.arange(len(scores), dtype=np.uint32))
         return best[~self.negative[best]]

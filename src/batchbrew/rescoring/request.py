@@ -25,7 +25,7 @@ _USUAL_COLUMNS = PsmColumns({role: role for role in ("is_decoy", "spectrum_id", 
 
 @dataclass(frozen=True)
 class Request:
-    """As it stands, it takes the score from the input."""
+    """By default the score comes from the input. The methods give a request that has a model."""
 
     columns: PsmColumns
     settings: Settings
@@ -40,23 +40,26 @@ class Request:
         check_pattern("pair_pattern", self.columns.pair_pattern)
         require(
             not self.pairs or self.settings.peptide_fdr == "paired",
-            "A file of pairs needs peptide_fdr paired.",
+            '`pairs` is used only with `peptide_fdr="paired"`. Add that, or leave `pairs` out.',
         )
 
     def training(self, training: Training, estimator: Any = None) -> "Request":
         require(
             not training.per_run or self.settings.peptide_fdr != "reset",
-            "RESET trains one model, so it excludes per_run.",
+            '`peptide_fdr="reset"` trains one model for all runs. Leave out `per_run`.',
         )
         return replace(
             self, settings=replace(self.settings, training=training), estimator=estimator
         )
 
     def applying(self, model: Model) -> "Request":
-        require(self.columns.features is None, "A saved model fixes feature_cols.")
+        require(
+            self.columns.features is None,
+            "A saved model has its own features. Leave out `feature_cols`.",
+        )
         require(
             model.reset == (self.settings.peptide_fdr == "reset"),
-            "A model trained by RESET needs peptide_fdr reset, and no other model can have it.",
+            'Give `peptide_fdr="reset"` if the saved model was trained with it, and only then.',
         )
         columns = replace(self.columns, features=model.plain.features)
         # A model may know a run by a name that still ends in `.txt` or `.gz`.
@@ -77,12 +80,13 @@ class Request:
         require(
             self.columns in (_USUAL_COLUMNS, columns)
             and asked in (Settings(keep_leaks=keep_leaks, fdr=settings.fdr), settings),
-            "extend uses the cohort's own settings. Leave out the other options, or rescore it "
-            "whole.",
+            "`extend` uses the cohort's own settings. Leave out the other options, or rescore all "
+            "its files together.",
         )
         require(
             [str(source.path) for source in self.pairs] in ([], summary["pairs"]),
-            "extend uses the cohort's own file of pairs. Leave pairs out, or rescore it whole.",
+            "`extend` uses the cohort's own file of pairs. Leave out `pairs`, or rescore all its "
+            "files together.",
         )
         pairs = find_sources(summary["pairs"]) if summary["pairs"] else ()
         columns = replace(columns, features=cohort.model.plain.features)
@@ -127,5 +131,6 @@ def _stored_fasta(cohort: StoredCohort) -> list[Source]:
         return find_fasta(cohort.fasta_files)
     except InputError as error:
         raise InputError(
-            f"The cohort's database, {listing(cohort.fasta_files)}, is gone. Give it as fasta."
+            f"The cohort's database, {listing(cohort.fasta_files)}, is gone. Give its new place as "
+            "`fasta`."
         ) from error

@@ -32,12 +32,12 @@ class RescoreResult(Generic[Kind]):
     """Tables are of the kind that went in: pandas, Polars, or LazyFrames for paths."""
 
     psms: Kind
-    """The winning matches, decoys included."""
+    """The best match of each spectrum, decoys included."""
     peptidoforms: Kind
     peptides: Kind | None
     proteins: Kind | None
     pi0: float
-    """Decoys per target among the winners."""
+    """The estimated share of wrong matches among the targets of `psms`."""
     n_iterations: list[int]
     feature_weights: pl.DataFrame | PandasFrame
     """Features × folds, on standardised features."""
@@ -47,7 +47,7 @@ class RescoreResult(Generic[Kind]):
     model: Model | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     further_tables: dict[str, Kind | None] = field(default_factory=dict)
-    """Those of any other level, which are attributes too."""
+    """The other tables, such as `genes`. Each is an attribute too."""
 
     def __getattr__(self, name: str) -> Kind | None:
         if name not in vars(self).get("further_tables", ()):
@@ -100,7 +100,7 @@ def in_callers_terms(
 ) -> dict[str, Frame]:
     """Tables with the caller's column names, key types, row order and kind of frame.
 
-    Another tool's table has no column for each of ours, so it gets the tables of a file.
+    A frame in a search engine's own layout gets our names, as its file would.
     """
     roles = layout.roles if layout.keeps_rows else {}
     psms = tables["psms"]
@@ -117,7 +117,7 @@ def in_callers_terms(
             _as_type(table[c], used.collect_schema()[column]) for c, column in own.items()
         )
         order = _KEYS.get(name) or [c for c in ("run", "peptide", "protein") if c in table]
-        # The caller's column of groups may be the charge, which a precursor has anyway.
+        # Grouped by the caller's 'charge', precursors would get that column twice.
         repeated = [c for c, column in own.items() if column in table and column not in own]
         results[name] = like(given, table.sort(order).drop(repeated).rename(own, strict=False))
     return results
@@ -147,7 +147,7 @@ def _psms(psms: pl.LazyFrame, given: Frame, used: pl.LazyFrame, layout: PsmLayou
     )
     table = added.collect().sort("row")
     rows, table = table["row"].to_numpy(), table.drop("row")
-    # The caller's column may mark targets, or hold words, and some of its decoys may be targets.
+    # Our label may correct the caller's. It replaces theirs only if that too is true for decoys.
     label = roles.get("is_decoy")
     if label and used.collect_schema()[label] == pl.Boolean and not marks_targets(label):
         table = table.rename({"is_decoy": label})

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from numbers import Real
 
-from batchbrew.errors import InputError, require, require_choice
+from batchbrew.errors import InputError, listing, require, require_choice
 
 MODELS = ("svm", "lda", "boost")
 PEPTIDE_FDRS = ("best", "paired", "reset")
@@ -21,15 +22,18 @@ class Training:
     context: bool = True
 
     def __post_init__(self) -> None:
-        require_choice("model", self.model, MODELS)
         require(
-            not self.per_run or self.model != "boost", "per_run takes a linear model: svm or lda."
+            self.model in MODELS,
+            f"`model` must be one of {listing(MODELS)} or the path of a saved model, and "
+            f"{self.model!r} is neither.",
         )
-        require(2 <= self.n_folds <= 100, f"n_folds must be from 2 to 100, not {self.n_folds}.")
         require(
-            0 < self.train_fdr < 1, f"train_fdr must lie between 0 and 1, not {self.train_fdr}."
+            not self.per_run or self.model != "boost",
+            '`per_run` needs a linear model: `model="svm"` or `model="lda"`.',
         )
-        require(self.max_iter >= 1, f"max_iter must be at least 1, not {self.max_iter}.")
+        require(2 <= self.n_folds <= 100, f"`n_folds` must be from 2 to 100, not {self.n_folds}.")
+        _check_fdr("train_fdr", self.train_fdr)
+        require(self.max_iter >= 1, f"`max_iter` must be at least 1, not {self.max_iter}.")
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,8 @@ class Settings:
         check_pattern("decoy_pattern", self.decoy_pattern)
         check_pattern("entrapment", self.entrapment)
         require_choice("peptide_fdr", self.peptide_fdr, PEPTIDE_FDRS)
-        require(self.entrapment_ratio > 0, "entrapment_ratio must be above 0.")
-        _check_fdr(self.fdr)
+        require(self.entrapment_ratio > 0, "`entrapment_ratio` must be above 0.")
+        _check_fdr("fdr", self.fdr)
 
     @property
     def decoy_weight(self) -> int:
@@ -62,14 +66,14 @@ class Settings:
         return 2 if self.peptide_fdr == "reset" else 1
 
 
-def _check_fdr(fdr: float) -> None:
-    require(isinstance(fdr, int | float), f"fdr must be a number such as 0.01, not {fdr!r}.")
+def _check_fdr(name: str, fdr: float) -> None:
+    require(isinstance(fdr, Real), f"`{name}` must be a number such as 0.01, not {fdr!r}.")
     hint = f" For {fdr:g}%, give {fdr / 100:g}." if 1 <= fdr < 100 else ""
-    require(0 < fdr < 1, f"fdr must lie between 0 and 1, not {fdr:g}.{hint}")
+    require(0 < fdr < 1, f"`{name}` must lie between 0 and 1, not {fdr:g}.{hint}")
 
 
 def check_pattern(name: str, pattern: str | None) -> None:
     try:
         re.compile(pattern or "")
     except re.error as error:
-        raise InputError(f"{name} {pattern!r} is not a regular expression: {error}.") from None
+        raise InputError(f"`{name}` {pattern!r} is not a regular expression: {error}.") from None

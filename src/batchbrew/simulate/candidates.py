@@ -12,7 +12,7 @@ def candidate_table(
     seed: int = 0,
     absent_share: float = 0.0,
 ) -> pl.DataFrame:
-    """Lists vary in length around `list_length`. The truth is listed first, or not at all.
+    """Lists vary in length around `list_length`. The right candidate is first, or absent.
 
     Spectra of one molecule share their list, their difficulty and most of their noise.
     """

@@ -35,7 +35,7 @@ class Cohort:
     """Peptides in the sample. Four times as many wrong ones can be matched."""
     seed: int = 0
     curved: bool = False
-    """Make the last feature narrow for right matches, like a mass error. No line can use that."""
+    """Make the last feature narrow for right matches, like a mass error: no use to an SVM."""
 
     def run(self, number: int) -> pl.DataFrame:
         """One run's matches, with `is_correct`."""
@@ -132,8 +132,7 @@ class Cohort:
                 ),
             }
         )
-        tag = pl.when("is_decoy").then(pl.lit(DECOY_TAG)).otherwise(pl.lit(""))
-        names = [pl.format("{}sp|P{}|SIM_HUMAN", tag, column) for column in ("first", "second")]
+        names = [accession("first"), accession("second")]
         return table.select(
             "peptide", "is_decoy", proteins=pl.concat_list(names).list.unique().list.sort()
         )
@@ -151,6 +150,11 @@ class Cohort:
         shift = 1 / (1 + np.arange(size))
         mixing = np.eye(size) + random.standard_normal((size, size)) * 0.3 / size**0.5
         return mixing, shift * self.separation / np.linalg.norm(shift)
+
+
+def accession(number_col: str) -> pl.Expr:
+    tag = pl.when("is_decoy").then(pl.lit(DECOY_TAG)).otherwise(pl.lit(""))
+    return pl.format("{}sp|P{}|SIM_HUMAN", tag, number_col)
 
 
 def with_truth(result: Any, matches: pl.DataFrame) -> dict[str, pl.DataFrame]:

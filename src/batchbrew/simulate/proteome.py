@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.errors import require_choice
-from batchbrew.simulate.cohort import DECOY_TAG, LENGTH, RESIDUES, Cohort
+from batchbrew.simulate.cohort import LENGTH, RESIDUES, Cohort, accession
 from batchbrew.stats.segments import as_bytes
 
 _DATABASE_PER_SAMPLE_PEPTIDE = 6
@@ -34,7 +34,7 @@ class Proteome(Cohort):
     def run(self, number: int) -> pl.DataFrame:
         matches, random = super().run(number), np.random.default_rng([self.seed, 5, number])
         is_correct, size = matches["is_correct"].to_numpy(), self.matches_per_spectrum
-        # A spectrum without its peptide still comes from one, which eluted when peptides do.
+        # A spectrum with no right match takes the time of some other peptide.
         own = self._times(matches["peptide"])
         times = random.permutation(own)[: self.n_spectra]
         times[np.flatnonzero(is_correct) // size] = own[is_correct]
@@ -65,7 +65,7 @@ class Proteome(Cohort):
         return np.where(is_correct, right, wrong)
 
     def _times(self, peptides: pl.Series) -> np.ndarray:
-        """By composition, and by a part that is the sequence's own in every run."""
+        """Elution times: from composition, plus a part from the order of the residues."""
         random = np.random.default_rng([self.seed, 6])
         data, starts, lengths = as_bytes(peptides)
         by_residue, by_pair = random.normal(size=256), random.normal(size=(256, 256))
@@ -112,6 +112,4 @@ class Proteome(Cohort):
                 "first": first,
             }
         )
-        tag = pl.when("is_decoy").then(pl.lit(DECOY_TAG)).otherwise(pl.lit(""))
-        name = pl.format("{}sp|P{}|SIM_HUMAN", tag, "first")
-        return table.select("peptide", "is_decoy", proteins=pl.concat_list(name))
+        return table.select("peptide", "is_decoy", proteins=pl.concat_list(accession("first")))

@@ -134,7 +134,7 @@ def test_options_for_training_are_refused_beside_a_saved_model(saved, out, pins,
         done = cli(*command, *flags.split())
         assert done.exit_code == 2
         assert f"{flags.split()[0].lstrip('-')} would have no effect" in done.stderr
-    with pytest.raises(bb.InputError, match="initial_weights would have no effect"):
+    with pytest.raises(bb.InputError, match="`initial_weights` would have no effect"):
         bb.rescore(pins[1], initial_weights={"feature_0": 1}, **{saved[2:]: out})
     assert cli(*command, "--seed", 3).exit_code == 0
 

@@ -110,11 +110,11 @@ def test_the_report_names_its_check_and_its_rows_and_takes_older_summaries():
             Cohort(1, 2000, n_peptides=300),
             ["No protein groups passed 1% FDR: that takes at least 100"],
         ),
-        (Cohort(1, 2000, n_peptides=700), ["No protein groups passed 1% FDR: the score does not"]),
+        (Cohort(1, 2000, n_peptides=700), ["No protein groups passed 1% FDR: no score threshold"]),
         (
             Cohort(1, 2000, correct_share=0),
             [
-                "Nothing passed 1% FDR among PSMs, peptidoforms, peptides and protein groups: the score"
+                "Nothing passed 1% FDR among PSMs, peptidoforms, peptides and protein groups: no score"
             ],
         ),
     ],

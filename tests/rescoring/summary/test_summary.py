@@ -68,7 +68,7 @@ def test_an_extended_cohort_keeps_its_fdr_unless_another_is_given(files, tmp_pat
     assert "At 5% FDR" in cli("rescore", files[0], "--fdr", 0.05, "--out", out).stdout
     assert bb.rescore(files[1], extend=out).summary["fdr"] == 0.05
     assert bb.rescore(files[1], extend=out, fdr=0.01).summary["fdr"] == 0.01
-    with pytest.raises(bb.InputError, match="another fdr"):
+    with pytest.raises(bb.InputError, match="another `fdr`"):
         bb.rescore(files[0], extend=out, fdr=0.01)
 
 
@@ -93,7 +93,9 @@ def test_a_worse_class_is_named_and_its_own_qvalues_mend_it(tmp_path, kind):
     (worse,) = (row for row in errors["modifications"] if row["is_worse"])
     assert worse["class"] == "2 x 16"
     assert worse["estimated_error"] == pytest.approx(twice.sum() / (~twice).sum())
-    assert any("2 x 16" in n and "group_col modifications" in n for n in result.summary["notes"])
+    assert any(
+        "2 x 16" in n and '`group_col="modifications"`' in n for n in result.summary["notes"]
+    )
     assert [(row["class"], row["is_worse"]) for row in errors["charge"]] == [
         ("2", False),
         ("3", False),

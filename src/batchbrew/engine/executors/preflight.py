@@ -12,7 +12,7 @@ _MOST_INPUTS = 100
 
 
 def node_check(sources: Sequence[Source], probe: Path) -> Callable[[], str | None]:
-    """A function that tells what is wrong with its node. It needs no batchbrew there."""
+    """A function to run on a node, which returns what is wrong there. It needs no batchbrew."""
     inputs = {str(s.path): s.size for s in sources[:: len(sources) // _MOST_INPUTS + 1]}
     version, probe_name = __version__, str(probe)
 
@@ -33,13 +33,14 @@ def node_check(sources: Sequence[Source], probe: Path) -> Callable[[], str | Non
                 return f"does not see the input {name}. Put it on shared or object storage"
         if not as_path(probe_name).exists():
             return (
-                f"does not see the work folder {as_path(probe_name).parent}. Set work_dir to "
+                f"does not see the work folder {as_path(probe_name).parent}. Set `work_dir` to "
                 "shared or object storage"
             )
         return None
 
     def check() -> str | None:
-        if os.environ.get("BATCHBREW_CHECKED") != probe_name:  # it outlives a task
+        # Once for each worker process: its environment lasts from one task to the next.
+        if os.environ.get("BATCHBREW_CHECKED") != probe_name:
             if found := problem():
                 return f"Node {socket.gethostname()} {found}."
             os.environ["BATCHBREW_CHECKED"] = probe_name

@@ -24,18 +24,18 @@ from batchbrew.formats.io.sources import Source
 logger = logging.getLogger("batchbrew")
 
 _RETRIES = 3
-_HEAD_SECONDS = 30  # after 60, Ray ends this process without a word
+_HEAD_SECONDS = 30  # after 60 s without its head, Ray kills this process with no message
 _GRACE_SECONDS = 3
 _RETIRED = (1, 4)  # Ray's NodeDeathInfo: shut down in good order, or drained for being idle
-_UNFIT = "unfit node"  # a node without batchbrew cannot raise a JobError
+_UNFIT = "unfit node"  # marks a RuntimeError, since a node without batchbrew has no JobError
 _FEWEST_PLANNED = 64  # a cluster may grow, but a job's partitions are fixed at its start
 
 
 class RayExecutor:
     def __init__(self, most: int | None, sources: Sequence[Source], shared: Path | None) -> None:
-        """At `most` so many tasks run at a time. `shared` is the work folder, on a cluster."""
+        """`most` caps the tasks that run at once. `shared` is the work folder, on a cluster."""
         self._most, self._is_head_lost = most, False
-        self._lost_nodes = _n_lost_nodes()  # those before this job ran none of its tasks
+        self._lost_nodes = _n_lost_nodes()  # nodes lost before this job do not concern it
         # A ray:// client may have no route to this address, and reports a lost head itself.
         self._head = not client.ray.is_connected() and ray.get_runtime_context().gcs_address
         self._probe = shared and shared / f"probe-{os.urandom(8).hex()}"
@@ -49,7 +49,8 @@ class RayExecutor:
             "scheduling_strategy": "SPREAD",
         }
 
-        # These travel by value and unpickle late, so the check runs whatever a node has installed.
+        # Ray sends local functions whole, and the task is unpickled only after the check. So the
+        # check runs even on a node that lacks batchbrew.
         def batchbrew_task(task: bytes, item: bytes) -> Any:
             if check_node and (problem := check_node()):
                 raise RuntimeError(_UNFIT, problem)
@@ -78,9 +79,9 @@ class RayExecutor:
     def run(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
     ) -> Iterator[tuple[int, Any]]:
-        if (
-            items and self._probe is not None
-        ):  # not sooner: a job that starts afresh empties the folder
+        # Every node must see this file. It is written only now, because a job that cannot resume
+        # empties the work folder after the executor is made.
+        if items and self._probe is not None:
             write_whole(self._probe, b"probe")
             self._probe = None
         left = dict(enumerate(items))
@@ -94,9 +95,9 @@ class RayExecutor:
     def _attempt(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
     ) -> Generator[tuple[int, Any], None, None]:
-        """Ends early if a node is lost and nothing finishes.
+        """Stops early if a node is lost and no task finishes, so that `run` submits the rest again.
 
-        Behind a cut link no connection is reset, and Ray waits many minutes before it retries.
+        When a network link is cut, Ray itself waits many minutes before it retries.
         """
         calls = enumerate(self._calls(task, items, on_actors))
         at_once = self._most if self._most and not on_actors else len(items)
@@ -121,8 +122,8 @@ class RayExecutor:
         except RayError as error:
             reason = str(error).partition("\n")[0]
             raise JobError(
-                f"Ray could not finish a task: {reason} If memory ran out, lower memory_limit or "
-                "n_jobs. Then run the job again."
+                f"Ray could not finish a task: {reason} If memory ran out, lower `memory_limit` or "
+                "`n_jobs`. Then run the job again."
             ) from error
         finally:
             if ray.is_initialized() and not self._is_head_lost:
@@ -146,7 +147,8 @@ class RayExecutor:
             )
 
     def _finished(self, calls: list[Any]) -> list[Any]:
-        """Some of `calls`, or none if a node has been lost. Of many, it waits for several."""
+        """Wait for some of `calls` to finish. Gives none if a node is lost meanwhile."""
+        # Each wait passes all calls to Ray, so with many of them it asks for a twentieth at once.
         while not (done := ray.wait(calls, num_returns=len(calls) // 20 + 1, timeout=1)[0]):
             self._require_head()
             if (lost := _n_lost_nodes()) > self._lost_nodes:
@@ -155,23 +157,22 @@ class RayExecutor:
         return done
 
     def _require_head(self) -> None:
+        if not self._head:
+            return
         deadline = time.monotonic() + _HEAD_SECONDS
-        while self._head and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
             try:
                 return knock(self._head, _HEAD_SECONDS / 6)
             except OSError:
                 time.sleep(1)
-        if self._head:
-            self._is_head_lost = True
-            raise JobError(
-                "The Ray head does not answer. Once the cluster is back, run the job again."
-            )
+        self._is_head_lost = True
+        raise JobError("The Ray head does not answer. Once the cluster is back, run the job again.")
 
 
 def _cancel(calls: list[Any]) -> None:
-    """Ray ends this process if a task is cancelled in the instant that it returns.
+    """Ray kills this process if a task is cancelled just as it returns.
 
-    Tasks that began together return together, so the queue goes first and they get a moment.
+    So queued tasks are cancelled first, and running ones get a few seconds to finish.
     """
     if left := _unfinished(calls, 0):
         n_begun = _n_cores()

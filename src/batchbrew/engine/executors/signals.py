@@ -12,7 +12,7 @@ _STATUS = 128 + signal.SIGTERM
 
 @contextmanager
 def sigterm_restored() -> Iterator[bool]:
-    """Undoes a change of handler in the block. Gives whether this thread can make one."""
+    """Puts the SIGTERM handler back after the block. Yields whether this thread may set one."""
     handler = signal.getsignal(signal.SIGTERM)
     can_set = handler is not None and threading.current_thread() is threading.main_thread()
     try:
@@ -24,7 +24,7 @@ def sigterm_restored() -> Iterator[bool]:
 
 @contextmanager
 def sigterm_as_exit() -> Iterator[None]:
-    """A program that has a handler of its own keeps it."""
+    """Raises SystemExit on SIGTERM, unless the calling program has a handler of its own."""
     received = []
 
     def stop(*_: object) -> None:
@@ -37,6 +37,6 @@ def sigterm_as_exit() -> Iterator[None]:
         try:
             yield
         finally:
-            if received:  # Ray, if it was waiting, has put another status in place of ours
+            if received:  # raised again, since Ray replaces the status if it was waiting
                 logger.warning("Stopped by SIGTERM. Run the job again to finish it.")
                 raise SystemExit(_STATUS)

@@ -37,7 +37,7 @@ class Members:
 
     @classmethod
     def of(cls, summary: Mapping[str, Any], written: Source) -> "Members":
-        """Where a summary has no fingerprints, a file that is older than it counts as unchanged."""
+        """Without stored fingerprints, a file older than the summary counts as unchanged."""
         known = summary.get("fingerprints") or {
             name: {"stamp": _stamp_if_older(entry, written), "checksums": []}
             for name, entry in summary["inputs"].items()
@@ -45,7 +45,7 @@ class Members:
         return cls(summary["inputs"], known)
 
     def split(self, sources: Sequence[Source]) -> tuple[list[Source], list[Source]]:
-        """The new files, and the others. One that has been edited is refused."""
+        """The new files, and those that the cohort holds. An edited member is refused."""
         names = {entry["path"]: name for name, entry in self.inputs.items()}
         new, old = [], []
         for source in sources:
@@ -59,7 +59,7 @@ class Members:
         return new, old
 
     def _holds(self, wanted: Checksum) -> bool:
-        """A file without a checksum is read for one, if it is of that size and still in place."""
+        """Whether a member has this content. Members without a stored checksum are read now."""
         if str(wanted) in self._held:
             return True
         for name in self._unchecked.get(wanted.length, ()):
@@ -76,7 +76,7 @@ class Members:
 
     @cached_property
     def _unchecked(self) -> dict[int, list[str]]:
-        """By size."""
+        """The members that have no stored checksum, by their size."""
         names: dict[int, list[str]] = {}
         for name, entry in self.inputs.items():
             if not self.fingerprints[name]["checksums"]:
@@ -90,11 +90,12 @@ class Members:
         require(
             stored["checksums"] or source.size != self.inputs[name]["size"],
             f"{source.path} has been written since it joined the cohort, which has no checksum of "
-            "it. Leave it out if its rows are the same, or else rescore the cohort whole.",
+            "it. Leave it out if its rows are the same, or else rescore all files together.",
         )
         require(
             not set(stored["checksums"]).isdisjoint(map(str, _checksums(source))),
-            f"{source.path} has changed since it joined the cohort. Rescore the cohort whole.",
+            f"{source.path} has changed since it joined the cohort, whose result holds its old "
+            "rows. Rescore all files together, without `extend`.",
         )
 
 

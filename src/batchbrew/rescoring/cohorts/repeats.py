@@ -1,12 +1,12 @@
-"""A new run that repeats a stored one, from a file that was converted or edited on the way."""
+"""Refuse a new run that repeats a stored one, even from a converted or edited file."""
 
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
 from batchbrew.errors import InputError
 
-_BEST = 20
-_SHARED = 8
+_BEST = 20  # matches of each run to compare
+_SHARED = 8  # of those, how many make it a copy
 
 
 def refuse_repeats(stored: Dataset, new: Dataset, runs: pl.DataFrame, per_run: bool) -> None:
@@ -25,7 +25,7 @@ def refuse_repeats(stored: Dataset, new: Dataset, runs: pl.DataFrame, per_run: b
         run, original, _ = repeats.row(0)
         raise InputError(
             f"Run {run!r} repeats the matches of {original!r}, which is in the cohort. Leave its "
-            "file out or, if that is a corrected version, rescore the cohort whole."
+            "file out or, if that is a corrected version, rescore all files together."
         )
 
 

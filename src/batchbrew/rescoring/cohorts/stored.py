@@ -1,4 +1,4 @@
-"""A finished cohort, whose stored winners join those of new runs."""
+"""A finished cohort, whose stored PSMs are ranked together with those of new runs."""
 
 import re
 from collections.abc import Sequence
@@ -54,7 +54,8 @@ class StoredCohort:
         files = _table_files(folder, summary)
         require(
             summary["job"] == "rescore" and summary["inputs"] and "psms" in files,
-            f"{folder} cannot be extended: it must be the Parquet result of rescoring files.",
+            f"{folder} cannot be extended. That takes a result that rescore made from files, with "
+            '`format="parquet"`.',
         )
         runs = (
             parquet.scan(files["runs"][0])
@@ -108,7 +109,7 @@ class StoredCohort:
         return pl.concat([self.runs, new_runs], how="diagonal").sort("run")
 
     def with_its_columns(self, data: Input) -> Input:
-        """Old and new runs get the carried columns that either have."""
+        """Give the new runs the optional columns of the stored ones, such as the charge."""
         stored = parquet.scan(self.parts[0].path).collect_schema()
         names = (*PRECURSOR_COLUMNS, *self.summary["columns"].get("keep", ()))
         types = {name: stored[name] for name in names if name in stored}
@@ -131,6 +132,7 @@ class StoredCohort:
         results = engine.map(
             "Reading the cohort", _read_winners, slices, settings=settings, types=data.carried
         )
+        # If no run is spread over two slices, each slice holds its runs whole.
         are_whole = sum(n_runs for _, n_runs in results) == self.runs.height
         stored = Dataset.of(engine, [piece for piece, _ in results], ["run_key"] * are_whole)
         refuse_repeats(stored, new, data.runs, bool(self.model.runs))
@@ -146,7 +148,7 @@ def _table_files(folder: Path, summary: dict[str, Any]) -> dict[str, list[Path]]
 
 
 def _with_ending_for(pattern: str, source: Source) -> Source:
-    """A stored pair pattern may be written for run names that still end in `.txt` or `.gz`."""
+    """Keep the file's ending in the run name if the cohort's `pair_pattern` only matches so."""
     file = source.path.name
     whole = source.name + file[len(file_names.stem(file)) :]
     needs_ending = re.search(pattern, whole) and not re.search(pattern, source.name)

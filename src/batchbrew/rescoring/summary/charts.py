@@ -37,7 +37,7 @@ def chart_data(
     model: Model | None,
     settings: Settings,
 ) -> dict[str, Any]:
-    """`psms` is a sample of the winners."""
+    """`psms` is a sample of the table of that name."""
     psms = psms.sort("score", "is_decoy")
     scores, is_decoy = psms["score"].to_numpy(), psms["is_decoy"].to_numpy()
     ends = np.quantile(scores, [0.001, 0.999]) if len(scores) else (0, 0)

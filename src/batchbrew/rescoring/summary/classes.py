@@ -23,7 +23,7 @@ col = pl.col
 @dataclass
 class ClassCounts:
     rows: pl.DataFrame
-    """Accepted PSMs by class. Those of each decoy peptide are counted apart."""
+    """Accepted PSMs by class. Each decoy peptide has its own row, to show how often it recurs."""
 
     @classmethod
     def of(cls, psms: pl.DataFrame, fdr: float) -> "ClassCounts":
@@ -36,7 +36,7 @@ class ClassCounts:
             .agg(col("peptidoform", "peptide", "peptide_key").first(), n=pl.len())
             .collect(engine="in-memory")
         )
-        is_sequence = col("peptide").str.contains("^[A-Z]+$")  # and not a mere key
+        is_sequence = col("peptide").str.contains("^[A-Z]+$")  # a frame may give any identifier
         classed = forms.lazy().select(
             "charge",
             "n",
@@ -59,7 +59,7 @@ def _missed_cleavages(peptide: pl.Expr) -> pl.Expr:
 
 
 def class_errors(counts: ClassCounts, settings: Settings) -> dict[str, list[dict[str, Any]]]:
-    """By kind of class: the largest classes and the worst, and then the others as one."""
+    """For each kind, such as charge: the worst and the largest classes, then the rest as one."""
     n, is_decoy = col("n"), col("decoy").is_not_null()
     table = (
         counts.rows.with_columns(col(_KINDS).cast(pl.String))
@@ -127,8 +127,8 @@ def class_notes(errors: dict[str, list[dict[str, Any]]], fdr: float) -> list[str
         if named:
             more = "; and more, which the report lists" * (len(worse) > len(named))
             notes.append(
-                f"The decoys put the error well above {as_percent(fdr)} among accepted PSMs with "
-                f"{kind} {'; '.join(named)}{more}. To hold each class to {as_percent(fdr)}, give "
-                f"group_col {kind} and filter on group_qvalue."
+                f"The estimated error is well above {as_percent(fdr)} among accepted PSMs with "
+                f"{kind} {'; '.join(named)}{more}. The FDR holds only for the whole list. To hold "
+                f'each class to it, give `group_col="{kind}"` and filter on group_qvalue.'
             )
     return notes

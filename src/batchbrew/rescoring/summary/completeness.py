@@ -14,7 +14,7 @@ _MOST_STEPS = 50
 
 
 def runs_per_key(cells: pl.DataFrame, key: str) -> pl.DataFrame:
-    """Of one partition of a table with a row for each run and key."""
+    """Each key's number of runs, in one partition of a table with a row per run and key."""
     return cells.group_by(key=key).agg(n_runs=pl.len().cast(pl.Int64))
 
 

@@ -20,7 +20,7 @@ def pep_checks(psms: pl.DataFrame, settings: Settings) -> dict[str, Points]:
         psms = psms.with_columns(-pl.col("score"))
     psms = psms.sort("score")
     is_decoy, weight = psms["is_decoy"].to_numpy(), settings.decoy_weight
-    # A peptide's matches are all targets or all decoys, so they stay on one side.
+    # Halved by peptide: its matches are not independent, so they must stay in one half.
     in_first = uniform(psms["peptide_key"].to_numpy(), 0, "PEP check") < 0.5
     checks = {}
     if in_first.any() and not in_first.all():

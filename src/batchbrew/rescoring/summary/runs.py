@@ -11,7 +11,8 @@ from batchbrew.rescoring.settings import Settings
 
 CONTEXT_COLUMNS = "^(elution|mass)_.*$"
 _WEAK_SHARE = 0.25
-# A run that lacks decoys lowers the cohort's highest PEP. From here up, 41% or more are decoys.
+# Matches above this PEP count as wrong, and should be about half decoys. It is well below 1,
+# because a run that lacks decoys lowers the highest PEP of the whole cohort.
 _NULL_PEP = 0.7
 _MANY_DECOYS = 20
 
@@ -85,22 +86,33 @@ def run_table(runs: pl.DataFrame, counts: RunCounts, settings: Settings) -> pl.D
 
 def run_notes(table: pl.DataFrame, counts: RunCounts, fdr: float) -> list[str]:
     meanings = {
-        "unbalanced": "Low-scoring matches are not half decoys, as the q-values assume, in",
-        "high error": f"The error among accepted matches is well above {as_percent(fdr)} "
-        "(see run_qvalue) in",
-        "weak": "Far fewer matches pass than in the median run (see run_qvalue) in",
+        "unbalanced": (
+            "Decoys are too rare or too common among the poorest matches",
+            "The q-values assume that a wrong match is as often a decoy as a target, so they are "
+            "in doubt. Check that the search had one decoy for each target, and was not filtered.",
+        ),
+        "high error": (
+            f"The error among accepted PSMs is well above {as_percent(fdr)}",
+            "The FDR holds only for all runs together. To hold each run to it, filter on "
+            "run_qvalue too.",
+        ),
+        "weak": (
+            "Far fewer spectra are identified than in the median run",
+            "That is normal for a blank; otherwise check the sample and the search. Within such a "
+            "run, filter on run_qvalue too.",
+        ),
     }
     notes = [
-        f"{meaning} {len(names)} of {table.height} runs: {listing(names, 5)}."
-        for flag, meaning in meanings.items()
+        f"{finding} in {len(names)} of {table.height} runs: {listing(names, 5)}. {advice}"
+        for flag, (finding, advice) in meanings.items()
         if len(names := table.filter(flag=flag)["run"])
     ]
     repeats = counts.accepted_decoys["len"]
     total, top = int(repeats.sum()), int(repeats.top_k(10).sum())
     if total >= _MANY_DECOYS and top >= max(total / 3, 3 * min(len(repeats), 10)):
         notes.append(
-            f"A few recurring decoy peptides set the PSM cut: {min(len(repeats), 10)} of them make "
-            f"up {top:,} of the {total:,} decoys above it. PSM q-values assume independent errors, "
-            "so rely on the peptide level."
+            f"A few recurring decoy peptides decide how many PSMs pass: {min(len(repeats), 10)} of "
+            f"them make up {top:,} of the {total:,} decoy PSMs at {as_percent(fdr)} FDR. So the "
+            "q-values of PSMs are rough. Rely on those of peptides, where each counts once."
         )
     return notes

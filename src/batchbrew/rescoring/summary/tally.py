@@ -18,6 +18,7 @@ class Tally:
     accepted: np.ndarray
     """Targets with a q-value up to each of `THRESHOLDS`, and last up to `fdr`."""
     entrapped: np.ndarray
+    """The same for the targets that are entrapment."""
     least_qvalue: float
     in_groups: "Tally | None" = None
     """The same by `group_qvalue`, where the table has it."""
