@@ -94,6 +94,11 @@ def test_aws_command_uses_every_core():
     assert parse(shlex.split(command))["n_jobs"] == cores
 
 
+def test_commands_for_a_laptop_join_on_the_head():
+    commands = re.findall(r"(batchbrew rescore /[^'\n]*)", (CLUSTER / "README.md").read_text())
+    assert [parse(shlex.split(command))["ray"] for command in commands] == ["auto", "auto"]
+
+
 def test_kubernetes_cluster_is_private():
     cluster = JOB["rayClusterSpec"]
     assert cluster["authOptions"] == {"mode": "token"}

@@ -73,8 +73,9 @@ def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
         from batchbrew.cli import main
         from batchbrew.engine.executors import ray_start
         ray_start._JOIN_SECONDS = 2
+        ray_start._is_ray_node = lambda: IS_NODE
         main()
-    """
+    """.replace("IS_NODE", str(listens))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listens:
@@ -95,8 +96,16 @@ def test_a_dead_address_is_a_clear_error(listens, pins, tmp_path):
         )
     assert done.returncode == 2
     assert f"Cannot join Ray at {address}" in done.stderr
+    assert ("ssh and run it there with --ray auto" in done.stderr) == (not listens)
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_mistyped_address_is_told_from_a_dead_one(pins):
+    script = "import sys, batchbrew; batchbrew.rescore(sys.argv[1], ray='locl')"
+    command = [sys.executable, "-c", script, pins[0]]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert "`ray` must be 'local', 'auto' or HOST:PORT, not 'locl'" in done.stderr
 
 
 def test_without_ray_only_the_ray_option_is_refused(pins):

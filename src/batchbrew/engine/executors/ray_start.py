@@ -9,11 +9,13 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import psutil
 
 from batchbrew.engine.executors.signals import sigterm_restored
 from batchbrew.errors import InputError, require
@@ -25,6 +27,15 @@ _QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled:",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working folder
 }
+_CHECK_THE_HEAD = (
+    "Check the address, that the head is running, and that RAY_AUTH_TOKEN or ~/.ray/auth_token "
+    "holds its token."
+)
+_START_ON_THE_HEAD = (
+    "Ray is not running on this machine, and a job can only start on one of the cluster's own. "
+    'Log in to the head with ssh and run it there with `ray="auto"`, or send it there with '
+    "`ray job submit`, as batchbrew's cluster/README.md shows."
+)
 
 
 @contextmanager
@@ -62,6 +73,7 @@ def private_ray_settings(home: Path) -> Iterator[None]:
 
 
 def _forget_token() -> None:
+    """Ray caches the first token that it reads, and the next connection may need another."""
     import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
 
 
@@ -70,8 +82,8 @@ def connected(address: str, cores: int) -> Iterator[None]:
     """Ray for the length of a job. A connection that the caller made is used, and left open."""
     require(
         find_spec("ray"),
-        "Ray is not installed, and has no build for Intel Macs. Without the ray option, the job "
-        "runs on this machine's cores. On other machines, pip install ray.",
+        "Ray is not installed. Leave out `ray` to run on this machine's cores, or install it "
+        "with pip install ray (there is no build for Intel Macs).",
     )
     with _environment(_QUIET):
         import ray
@@ -101,10 +113,16 @@ def connected(address: str, cores: int) -> Iterator[None]:
 
 
 def knock(address: str, seconds: float) -> None:
-    place = urlsplit(address if "://" in address else f"//{address}")
-    if not place.port:
-        raise ValueError("it is not of the form HOST:PORT")
-    socket.create_connection((place.hostname, place.port), seconds).close()
+    """Raises OSError unless something accepts a connection at this address."""
+    socket.create_connection(_host_and_port(address), seconds).close()
+
+
+def _host_and_port(address: str) -> tuple[str | None, int]:
+    with suppress(ValueError):
+        place = urlsplit(address if "://" in address else f"//{address}")
+        if place.port:
+            return place.hostname, place.port
+    raise InputError(f"`ray` must be 'local', 'auto' or HOST:PORT, not {address!r}.")
 
 
 def _join(address: str) -> None:
@@ -124,9 +142,15 @@ def _join(address: str) -> None:
     threading.Thread(target=attempt, daemon=True).start()
     try:
         joined.result(_JOIN_SECONDS)
+    except InputError:
+        raise
     except Exception as error:
         reason = str(error).partition("\n")[0] or f"no answer in {_JOIN_SECONDS} s"
-        raise InputError(
-            f"Cannot join Ray at {address}: {reason}. Check the address, that the head is "
-            "running, and that RAY_AUTH_TOKEN or ~/.ray/auth_token holds its token."
-        ) from None
+        remedy = _CHECK_THE_HEAD if "://" in address or _is_ray_node() else _START_ON_THE_HEAD
+        raise InputError(f"Cannot join Ray at {address}: {reason.rstrip('.')}. {remedy}") from None
+
+
+def _is_ray_node() -> bool:
+    """Ray joins a cluster through the raylet process of the machine that it is called on."""
+    names = (process.info["name"] for process in psutil.process_iter(["name"]))
+    return any(name in ("raylet", "raylet.exe") for name in names)
