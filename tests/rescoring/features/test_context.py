@@ -274,7 +274,7 @@ def test_the_percolator_command(pins, tmp_path, monkeypatch):
     assert static_peptides.equals(peptides)
 
     monkeypatch.setattr(scoring, "train_with_context", None)
-    monkeypatch.setattr(job, "rerank", None)
+    monkeypatch.setattr(scoring, "rerank", None)
     for flags in (["-W", "weights"], ["--no-context"]):
         plain, _ = files(*flags)
         assert (plain["q-value"] <= 0.01).sum() < (psms["q-value"] <= 0.01).sum()
