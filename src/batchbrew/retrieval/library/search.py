@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.tasks import busy_buckets
 from batchbrew.errors import counted, require
+from batchbrew.formats.extras import needs_extra
 from batchbrew.retrieval.library.fdr import (
     EVIDENCE,
     FEWEST_MOLECULES,
@@ -43,10 +44,7 @@ def search_library(
     A hit's `pvalue` and the summary's `wrong_share` are what `stats.molecule_fdr` takes.
     `matched_mzs` are the query's peaks after those within 0.05 of each other were merged.
     """
-    require(
-        find_spec("ms_entropy"),
-        'This needs ms-entropy. Install the extra in the checkout: pip install ".[molecules]"',
-    )
+    require(find_spec("ms_entropy"), f"Searching a library {needs_extra('molecules')}")
     tolerance, entries = Tolerance(ppm, fragment_ppm), library.map(_uniform, role=Role.ENTRY)
     spectra = entries + study.map(_uniform, role=Role.STUDY)
     if standards is not None:
