@@ -26,6 +26,9 @@ _MGF_CUT = re.compile(rb"(?im)^(?=[ \t]*BEGIN IONS[ \t\r]*\n)")
 _MSP_CUT = re.compile(rf"(?im){_PEAK_LINE}.*\n\s*(?=[a-z].*[:=])(?!.*peaks)".encode())
 # Text other than BEGIN IONS at the start of an MGF, or after a record.
 _OUTSIDE_RECORDS = r"(?i)(?:^|END IONS)\s*(?:[^\sb]|b[^e]|be[^g])"
+# MS-DIAL 5 writes this line of MSP in its MGF too. `NUM_PEAKS=` is a field like any other, and is
+# not checked, since a program that drops peaks may pass its fields on unchanged.
+_MGF_COUNT = r"(?i)^Num Peaks:\s*(\d{1,9})$"
 _FILE_WIDE = ("charge", "ionmode", "polarity", "ion", "adduct")
 _IN_COMMENTS = {
     "smiles": "(?:computed )?SMILES",
@@ -162,24 +165,27 @@ def _mgf(lines: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]
     lines = _with_fields(lines, line, "=").with_columns(
         starts=words.str.contains(r"(?i)^\x{feff}?BEGIN IONS$").fill_null(False),
         ends=words.str.contains("(?i)^END IONS$").fill_null(False),
+        n_peaks=words.str.extract(_MGF_COUNT).cast(pl.Int64),
     )
     lines = lines.with_columns(
         record=(starts | ends.shift(1, fill_value=False)).cum_sum(),
-        is_stray=~(is_peak | is_field | starts | ends),
+        is_stray=~(is_peak | is_field | starts | ends | pl.col("n_peaks").is_not_null()),
     )
     blocks = lines.group_by("record", maintain_order=True).agg(
-        pl.col(ROW).first(), pl.col("starts", "ends", "is_peak", "is_stray").any()
+        pl.col(ROW).first(),
+        pl.col("starts", "ends", "is_peak", "is_stray").any(),
+        pl.col("n_peaks").min(),
     )
     records = blocks.filter(starts | ends | is_peak).select(
         ROW,
         "record",
+        "n_peaks",
         pl.when(~(starts & ends))
         .then(pl.lit("it lacks BEGIN IONS or END IONS"))
         .when("is_stray")
         .then(pl.lit(_STRAY))
         .alias(FAULT),
         is_open=~ends,
-        n_peaks=pl.lit(None, pl.Int64),
     )
     fields = lines.select("record", "key", "value").filter(value != "")
     return records, fields, lines.filter(is_peak)[ROW, "record", "line"]
