@@ -67,11 +67,15 @@ def spectra(amides, prefix="f", adduct="[M+H]+", ppm=0.0):
     return pl.DataFrame(rows)
 
 
+def peak_lines(row):
+    return "".join(f"{x!r} {y!r}\n" for x, y in zip(row["mzs"], row["intensities"], strict=True))
+
+
 def as_mgf(rows):
     return "".join(
         block(
             f"FEATURE_ID={row['identifier']};PEPMASS={row['precursor_mz']!r};ADDUCT={row['adduct']}",
-            "".join(f"{x!r} {y!r}\n" for x, y in zip(row["mzs"], row["intensities"], strict=True)),
+            peak_lines(row),
         )
         for row in rows.iter_rows(named=True)
     )
@@ -241,6 +245,31 @@ def test_unstated_adducts_are_found_with_their_formulas_and_mass_errors(annotate
         assert set(right["adduct"]) == {"[M+H]+", "[M+Na]+"}
         assert right["mass_error_ppm"].to_numpy() == pytest.approx(2, abs=0.1)
     assert noted(result, "looked up as [M+H]+, [M+Na]+, [M+NH4]+")
+
+
+def test_ms_dials_placeholder_does_not_hide_a_sodiated_feature(annotate, tmp_path):
+    def exported(rows, name):
+        (tmp_path / name).write_text(
+            "".join(
+                block(
+                    f"TITLE=a||PEAKID={n}|ISOTOPE=M+0;PEPMASS={row['precursor_mz']!r};"
+                    f"ION={row['adduct']};SMILES={row['smiles']};Num Peaks: {len(row['mzs'])}",
+                    peak_lines(row),
+                )
+                for n, row in enumerate(rows.iter_rows(named=True))
+            )
+        )
+        return tmp_path / name
+
+    known = pl.concat([LIBRARY.head(150), spectra(KNOWN[150:], "na", "[M+Na]+")])
+    study = spectra(KNOWN[150:250] + NEW[:50], adduct="[M+Na]+")
+    # The export's own guess at a structure is no reason to trust its adduct.
+    stated = study.with_columns(adduct=pl.lit("[M+H]+"), smiles=pl.lit("CC"))
+    result = annotate(exported(stated, "study.mgf"), exported(known, "library.mgf"))
+    assert result.summary["levels"]["library"] >= 50
+    listed = set(result.sets.filter(adduct="[M+Na]+").collect()["smiles"])
+    assert sum(smiles(amide) in listed for amide in NEW[:50]) >= 40
+    assert noted(result, "MS-DIAL's [M+H]+ and [M-H]- count as not stated")
 
 
 def test_each_polarity_needs_its_own_references(annotate):

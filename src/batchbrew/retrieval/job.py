@@ -57,8 +57,12 @@ class Work:
         """The same work, with problems reported under this `kind`, such as "library spectrum"."""
         return replace(self, kind=kind)
 
-    def read(self, spectra: Input, extra: Sequence[str] = ()) -> Dataset:
-        usable, faulty = read_dataset(self.engine, spectra.given, spectra.sources, extra)
+    def read(
+        self, spectra: Input, extra: Sequence[str] = (), is_unknown: pl.Expr | bool = False
+    ) -> Dataset:
+        usable, faulty = read_dataset(
+            self.engine, spectra.given, spectra.sources, extra, is_unknown
+        )
         self.note_faults(faulty)
         return usable
 

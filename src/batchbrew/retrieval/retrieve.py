@@ -97,7 +97,9 @@ def retrieve(
     trained_on = None if model is None or model.molecules is None else pl.Series(model.molecules)
     settings = scored_by, search, assumed, fold, seed
     with opened(inputs, ["candidates"], cache_dir, options, settings) as work:
-        rows = work.require_any(work.read(inputs[0]), "No spectrum can be used.")
+        is_unknown = pl.all_horizontal(pl.col("smiles", "inchikey").is_null())
+        rows = work.read(inputs[0], is_unknown=is_unknown)
+        rows = work.require_any(rows, "No spectrum can be used.")
         rows = work.require_any(searchable(work, only_fold(rows, fold) if fold else rows))
         lookup = Lookup.of(work, inputs[1], search)
         rows = work.require_any(find_ions(work, with_truth(work, rows), assumed, lookup.fitting))

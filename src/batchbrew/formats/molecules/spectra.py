@@ -21,6 +21,8 @@ from batchbrew.formats.tables.reader import FrameSpan, read
 MS1 = "it is an MS1 spectrum"
 ID_FIELD = "__id_field"
 """The column that names the field from which a record's `spectrum_id` was taken."""
+IS_PLACEHOLDER = "__is_placeholder"
+"""The column that marks an adduct which its program also writes where it found none."""
 RECORD_READERS = {
     **dict.fromkeys(peak_lists.EXTENSIONS, peak_lists.read_records),
     "mzml": mzml.read_records,
@@ -47,6 +49,9 @@ _ALIASES = {
 # Fields that are not kept, and only help to fill in those above.
 _HINTS = {
     "seconds": ("rtinseconds",),
+    "minutes": ("rtinminutes",),
+    "scans": ("scans",),
+    "ion": ("ion",),
     "inchi": ("inchi",),
     "title": ("title",),
     "comment": ("comment", "comments"),
@@ -87,7 +92,7 @@ class SpectrumColumns:
 def read_batches(
     parts: Iterable[Span | FrameSpan | Portion], extra: Sequence[str], size: int
 ) -> Iterator[tuple[pl.DataFrame, Header | None]]:
-    """Every record in the canonical columns, with `FAULT`, `PLACE` and `ID_FIELD`.
+    """Each record's canonical columns, `FAULT`, `PLACE`, `ID_FIELD` and `IS_PLACEHOLDER`.
 
     Ids are as the file states them. Unlike a table, a peak list has no header, so each of its
     batches comes with the fields that it has: the caller needs all batches of a file to tell
@@ -146,7 +151,10 @@ def _canonical(
         **{role: numbers(layout.roles[role][0]) for role in _PEAKS},
         named_adduct=spectrum_fields.adduct_in_names(layout.roles["label"]),
     ).with_columns(
-        col("run").fill_null(run), **spectrum_fields.precursor_ion(), **spectrum_fields.feature()
+        col("run").fill_null(run),
+        spectrum_fields.has_placeholder_adduct().alias(IS_PLACEHOLDER),
+        **spectrum_fields.precursor_ion(),
+        **spectrum_fields.feature(),
     )
     table = table.with_columns(spectrum_fields.smiles_or_from_inchi(table))
     is_valid = (pl.element().is_finite() & (pl.element() >= 0)).fill_null(False)
@@ -162,6 +170,7 @@ def _canonical(
         "spectrum_id",
         *_ALIASES,
         *_PEAKS,
+        IS_PLACEHOLDER,
         pl.when(is_ms1).then(pl.lit(MS1)).otherwise(damage).alias(FAULT),
         pl.when(damage.is_not_null())
         .then(PLACE if is_records else pl.lit(None, pl.String))

@@ -13,6 +13,7 @@ _PRECURSOR = r"^(?<before>[+-])?(?<mz>[\d.,]+(?:[eE][+-]?\d+)?)(?<after>[+-])?(?
 # Progenesis names a compound by its time in minutes, and its m/z or neutral mass.
 _PROGENESIS = r"\d+[.,]\d+_\d+[.,]\d+(?:m/z|n)"
 _MS_DIAL = r"(?:^|\|)PEAKID=(\d+)(?:\||$)"
+_PROTONS_ONLY = r"^\[M[+-]\d?H\]\d?[+-]$"
 _TIME = (
     r"(?i)^(?<first>\d+(?:\.\d*)?(?:e[+-]?\d+)?)(?:\s*-\s*(?<last>\d+(?:\.\d*)?))?\s*"
     r"\(?(?:(?<seconds>s|sec|seconds?)|(?<minutes>m|mins?|minutes?))?\.?\)?$"
@@ -55,6 +56,30 @@ def feature() -> dict[str, pl.Expr]:
         ),
         "name": pl.when(~name.str.contains(r"(?i)^(unknown(\|.*)?)?$")).then(name),
     }
+
+
+def has_placeholder_adduct() -> pl.Expr:
+    """MS-DIAL gives protons gained or lost to each feature for which it found no adduct.
+
+    Version 5 signs its records with PEAKID. The MGF of version 4 shows only by its set of fields.
+    """
+    is_version_5 = pl.any_horizontal(col("comment", "title").str.contains(_MS_DIAL))
+    is_version_4 = pl.all_horizontal(
+        col("scans", "minutes", "ion").is_not_null(), col("feature_id").is_null()
+    )
+    is_protons_only = col("adduct").str.contains(_PROTONS_ONLY)
+    return ((is_version_5 | is_version_4) & is_protons_only).fill_null(False)
+
+
+def without_adduct(is_doubted: pl.Expr) -> dict[str, pl.Expr]:
+    """Keep only the polarity and the charge of these adducts, which must end as in `]2+`."""
+    sign = col("adduct").str.tail(1)
+    kept = {
+        "adduct": pl.lit(None, pl.String),
+        "ionmode": pl.when(sign == "-").then(pl.lit("negative")).otherwise(pl.lit("positive")),
+        "charge": col("adduct").str.extract(r"(\d)[+-]$").fill_null("1") + sign,
+    }
+    return {name: pl.when(is_doubted).then(new).otherwise(name) for name, new in kept.items()}
 
 
 def _minutes(text: pl.Expr, per_minute: int) -> pl.Expr:

@@ -34,7 +34,7 @@ def read_features(work: Work, study: Input, fragment_ppm: float) -> Dataset:
 
     Names and structures that it states are no evidence, and are cleared.
     """
-    usable, faulty = read_dataset(work.engine, study.given, study.sources)
+    usable, faulty = read_dataset(work.engine, study.given, study.sources, is_unknown=True)
     work.note_faults(faulty.filter(col(FAULT) != MS1))
     work.require_any(usable, "The study has no MS2 spectrum that can be used.")
     unnamed = usable.select(

@@ -18,11 +18,13 @@ from batchbrew.formats.molecules import peak_lists
 from batchbrew.formats.molecules.peak_lists import FAULT, PLACE, Portion
 from batchbrew.formats.molecules.spectra import (
     ID_FIELD,
+    IS_PLACEHOLDER,
     MS1,
     RECORD_READERS,
     SpectrumColumns,
     read_batches,
 )
+from batchbrew.formats.molecules.spectrum_fields import without_adduct
 from batchbrew.formats.tables.batch import Header
 from batchbrew.formats.tables.frames import is_frame
 from batchbrew.formats.tables.reader import FrameSpan, bundles, whole_frame
@@ -48,12 +50,17 @@ class Parsed:
 
 
 def read_dataset(
-    engine: Engine, given: Any, sources: Sequence[Source], extra: Sequence[str] = ()
+    engine: Engine,
+    given: Any,
+    sources: Sequence[Source],
+    extra: Sequence[str] = (),
+    is_unknown: pl.Expr | bool = False,
 ) -> tuple[Dataset, Dataset]:
     """The usable spectra in the canonical columns, and the records that cannot be used.
 
     They come from `sources`, or from `given` if it is a frame, and keep their order. The faulty
     records have `run`, `spectrum_id`, `place` (of the damage), `FAULT`, and no peaks or structure.
+    `is_unknown` marks the spectra of unknown molecules, which lose an adduct that is a placeholder.
     """
     columns, budget = SpectrumColumns(extra), engine.budget
     block_bytes = min(budget.block_bytes // 4, _LARGEST_BLOCK)
@@ -68,6 +75,7 @@ def read_dataset(
     is_raw = any(source.extension == "mzml" for source in sources)
     require(parsed, "The input holds no spectra." + " MS1 scans do not count." * is_raw)
     records = _with_ids(_positioned(engine, parsed, columns))
+    records = records.map(_without_placeholders, is_unknown=is_unknown)
     spectra = records.map(_usable).checkpoint("Sorting out spectra")
     return spectra, records.map(_faulty).checkpoint("Sorting out spectra")
 
@@ -181,6 +189,11 @@ def _numbered(rows: pl.LazyFrame) -> pl.LazyFrame:
     is_own = name.is_not_null() & col(FAULT).ne_missing(MS1) & col(_IS_SHARED).is_null()
     numbered = pl.concat_str(name, _POSITION, separator="#", ignore_nulls=True)
     return rows.with_columns(pl.when(is_own).then(name).otherwise(numbered))
+
+
+def _without_placeholders(rows: pl.LazyFrame, is_unknown: pl.Expr | bool) -> pl.LazyFrame:
+    is_doubted = col(IS_PLACEHOLDER) & is_unknown
+    return rows.with_columns(**without_adduct(is_doubted)).drop(IS_PLACEHOLDER)
 
 
 def _usable(rows: pl.LazyFrame) -> pl.LazyFrame:
