@@ -19,7 +19,7 @@ import batchbrew as bb
 from batchbrew.formats.psms.canonical import feature_column, feature_values
 from batchbrew.formats.psms.proteins import DECOY_TAG
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
-from batchbrew.rescoring import job
+from batchbrew.rescoring import scoring
 from batchbrew.rescoring.features.context import CONTEXTS, Elution, Mass, protein
 from batchbrew.rescoring.features.context.fitting import surprise, with_composition
 from batchbrew.rescoring.features.context.runs import with_context as with_features
@@ -55,7 +55,7 @@ class Search:
 
     @classmethod
     def read(cls, path: Path) -> "Search":
-        parts, fits, score, fit_runs = [], [], job.score, with_context.fit_runs
+        parts, fits, score, fit_runs = [], [], scoring._scored, with_context.fit_runs
 
         def keep_matches(rows, model, settings):
             parts.append(rows.collect().with_columns(score(rows, model, settings)["score"]))
@@ -66,7 +66,7 @@ class Search:
             return fits[-1]
 
         with (
-            patch.object(job, "score", keep_matches),
+            patch.object(scoring, "_scored", keep_matches),
             patch.object(with_context, "fit_runs", keep_fits),
         ):
             summary = bb.rescore(path, n_jobs=1).summary

@@ -10,7 +10,7 @@ import polars as pl
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.exchange import BucketOf, exchange
-from batchbrew.engine.store import Lease, Partition, Piece, Step, Store, bucket_of, collect
+from batchbrew.engine.store import Lease, Partition, Piece, Step, Store, bucket_of, left_joined
 from batchbrew.engine.tasks import busy_buckets
 from batchbrew.stats.hashing import hash_text
 
@@ -219,5 +219,4 @@ def _joined(rows: pl.LazyFrame, table: Partition, on: Sequence[str]) -> pl.DataF
     own, other = rows.collect(engine="in-memory"), table.read()
     if _FEW_KEYS * own.height < other.height:  # hashing a whole broadcast table would cost most
         other = other.filter(other[on[-1]].is_in(own[on[-1]].implode()))
-    keys = own.lazy().select(on).join(other.lazy(), list(on), "left", maintain_order="left")
-    return own.hstack(collect(keys.drop(on), own.height).get_columns())
+    return left_joined(own, other, on)

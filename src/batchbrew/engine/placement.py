@@ -68,7 +68,7 @@ def _distinct(keys: pl.LazyFrame) -> pl.DataFrame:
 
 def _repeated(keys: pl.LazyFrame, most: int) -> pl.DataFrame:
     column = keys.collect().to_series()
-    rising = np.sort(column.to_numpy())
+    rising = np.sort(column.to_numpy(), kind="stable")  # this kind merges sorted stretches
     return pl.DataFrame({column.name: np.unique(rising[1:][rising[1:] == rising[:-1]])[:most]})
 
 

@@ -23,6 +23,17 @@ def collect(query: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
     return query.collect(engine="streaming" if n_rows > _WORTH_STREAMING else "in-memory")
 
 
+def left_joined(
+    rows: pl.DataFrame, other: pl.DataFrame | pl.LazyFrame, on: Sequence[str]
+) -> pl.DataFrame:
+    """The rows in their order, with the columns of the one row of `other` that has their key.
+
+    The streaming engine takes several times as long to keep the order.
+    """
+    found = rows.lazy().select(on).join(other.lazy(), list(on), "left", maintain_order="left")
+    return rows.hstack(found.drop(on).collect(engine="in-memory").get_columns())
+
+
 @dataclass(eq=False)
 class Piece:
     """A stored frame, or one bucket of a shuffle file."""

@@ -34,6 +34,15 @@ def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return mix(first * np.uint64(_GOLDEN) + second)
 
 
+def joint_key(hashes: str, *others: str | pl.Expr) -> pl.Expr:
+    """One number for a hash and further integers, since Polars groups far quicker by one column."""
+    key = pl.col(hashes)
+    for other in others:
+        number = pl.col(other) if isinstance(other, str) else other
+        key = key * pl.lit(_GOLDEN, pl.UInt64) + number.cast(pl.UInt64, wrap_numerical=True)
+    return key.alias("joint_key")
+
+
 def seeded(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """Rehash keys, independently for each seed and purpose."""
     return mix(keys ^ _salt(f"{purpose} {seed}"))

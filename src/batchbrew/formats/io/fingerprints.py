@@ -2,10 +2,11 @@
 
 import os
 import struct
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NamedTuple, TypedDict
+
+from zlib_ng import zlib_ng
 
 from batchbrew.formats.io.file_names import compression
 from batchbrew.formats.io.paths import is_local
@@ -65,5 +66,5 @@ def checksum(source: Source, unpack: bool) -> Checksum:
 def _checksum(stream: IO[bytes]) -> Checksum:
     crc = length = 0
     while block := stream.read(_BLOCK_BYTES):
-        crc, length = zlib.crc32(block, crc), length + len(block)
+        crc, length = zlib_ng.crc32(block, crc), length + len(block)
     return Checksum(crc, length)

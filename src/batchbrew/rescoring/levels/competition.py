@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.store import collect
-from batchbrew.stats.hashing import combine, hash_text, seeded
+from batchbrew.stats.hashing import combine, hash_text, joint_key, seeded
 from batchbrew.stats.segments import all_distinct
 
 _BITS = pl.col("score").cast(pl.Float64).reinterpret(dtype=pl.Int64)
@@ -18,16 +18,32 @@ MERIT = SCORE_ORDER.cast(pl.Int128) * 2**32 + pl.col("tie")
 
 def best_of(rows: pl.DataFrame, key: Sequence[str], **totals: pl.Expr) -> pl.DataFrame:
     """The row of the highest merit for each key, with totals over the key's rows."""
+    first, *others = (rows[name].dtype for name in key)
+    are_numbers = all(dtype.is_integer() or dtype == pl.Boolean for dtype in others)
+    is_joint = others and are_numbers and first == pl.UInt64
     best = (
         rows.lazy()
         .with_row_index("best")
         .with_columns(merit=MERIT)
-        .group_by(key)
+        .group_by(joint_key(*key) if is_joint else key)
         .agg(pl.col("best").max_by("merit"), **totals)
-        .drop(key)
+        .select("best", *totals)
     )
     chosen = collect(best, rows.height).sort("best")  # rows are fetched fastest in their own order
     return rows.drop(totals, strict=False)[chosen["best"]].hstack(chosen.drop("best").get_columns())
+
+
+def first_of(rows: pl.DataFrame, among: pl.Expr, key: pl.Expr, count: str) -> pl.DataFrame:
+    """One row for each key among some of the rows, with their number in the column `count`."""
+    firsts = (
+        rows.lazy()
+        .with_row_index("first")
+        .filter(among)
+        .group_by(key)
+        .agg(pl.col("first").min(), pl.len().alias(count))
+    )
+    chosen = collect(firsts, rows.height)
+    return rows[chosen["first"]].with_columns(chosen[count])
 
 
 def compete(matches: pl.DataFrame) -> pl.DataFrame:
@@ -42,11 +58,12 @@ def spectrum_keys(matches: pl.DataFrame) -> np.ndarray:
 
 
 def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
-    """Add `spectrum_key` and `tie` and, if any spectrum has several matches, `spectrum`."""
+    """Add `spectrum_key` and `tie` and, if any scan has several matches, `spectrum`."""
     spectra = spectrum_keys(matches)
     identity = combine(spectra, matches["peptidoform_key"].to_numpy())
     matches = matches.with_columns(spectrum_key=spectra)
-    if (spectra[1:] == spectra[:-1]).any() or not all_distinct(spectra):
+    scans = matches["scan_key"].to_numpy()
+    if (scans[1:] == scans[:-1]).any() or not all_distinct(scans):
         matches = with_spectrum_numbers(matches)
         if not all_distinct(identity):
             twins = pl.Series(identity).is_duplicated().arg_true().to_numpy()
@@ -85,7 +102,8 @@ def leading_peptides(matches: pl.DataFrame, scores: np.ndarray) -> np.ndarray:
 
 def with_distinct_ids(matches: pl.DataFrame) -> pl.DataFrame:
     """Where one scan is several spectra, add the precursor mass to their `spectrum_id`."""
-    if "exp_mass" not in matches or all_distinct(matches["scan_key"].to_numpy()):
+    may_share = "exp_mass" in matches and "spectrum" in matches
+    if not may_share or all_distinct(matches["scan_key"].to_numpy()):
         return matches
     mass, scan = pl.col("exp_mass").fill_null(0), pl.col("spectrum_id")
     is_shared = mass.min().over("scan_key") != mass.max().over("scan_key")

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
-from batchbrew.engine.store import collect
+from batchbrew.engine.store import collect, left_joined
 from batchbrew.rescoring.levels.competition import SCORE_ORDER
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.peps import PepCurve, bin_counts, fit_peps
@@ -75,7 +75,7 @@ def qvalues_of(
         _ordered(_counted(table.lazy(), keys), contexts, are_summed=True), table.height
     )
     ranked = _final(_ranked_alone(counts.lazy(), contexts), keys, column, decoy_weight)
-    return collect(table.lazy().join(ranked, keys, "left", maintain_order="left"), table.height)
+    return left_joined(table, ranked, keys)
 
 
 def _counted(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:

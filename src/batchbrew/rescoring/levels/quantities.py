@@ -3,7 +3,10 @@
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import left_joined
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
+from batchbrew.rescoring.levels.competition import first_of
+from batchbrew.stats.hashing import joint_key
 
 _NAME = "Counting peptides"
 col = pl.col
@@ -33,10 +36,10 @@ def with_razor_groups(peptides: Dataset, groups: Dataset, fdr: float) -> Dataset
 
 def _with_razor(peptides: pl.LazyFrame, holders: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
     rows, keys = peptides.collect(engine="in-memory"), ["proteins", "only_decoys"]
+    places = rows["protein_group"].is_null().arg_true()
+    ungrouped = rows[keys][places]
     best = (
-        rows.lazy()
-        .filter(col("protein_group").is_null())
-        .select(keys)
+        ungrouped.lazy()
         .unique()
         .with_columns(name=col("proteins").str.split(LIST_SEPARATOR))
         .explode("name")
@@ -44,21 +47,15 @@ def _with_razor(peptides: pl.LazyFrame, holders: pl.DataFrame, names: pl.Series)
         .group_by(keys)
         .agg(col("rank").min())
     )
-    ranks = (
-        rows.lazy().select(keys).join(best, keys, "left", maintain_order="left").collect()["rank"]
-    )
-    return rows.with_columns(razor_group=pl.coalesce("protein_group", names.gather(ranks)))
+    razors = names.gather(left_joined(ungrouped, best, keys)["rank"])
+    return rows.with_columns(razor_group=rows["protein_group"].scatter(places, razors))
 
 
 def accepted_matches(psms: pl.DataFrame, columns: list[str], fdr: float) -> pl.DataFrame:
     """A partition's accepted PSMs, counted by run and peptide, with the groups in `columns`."""
-    return (
-        psms.lazy()
-        .filter(col("qvalue") <= fdr)
-        .group_by("run_key", "peptide_key", "is_decoy")
-        .agg(col(*columns, "peptide_qvalue", "protein_qvalue").first(), n_accepted_psms=pl.len())
-        .collect()
-    )
+    key = ("peptide_key", "run_key", "is_decoy")
+    rows = psms[*key, *columns, "qvalue", "peptide_qvalue", "protein_qvalue"]
+    return first_of(rows, col("qvalue") <= fdr, joint_key(*key), "n_accepted_psms")
 
 
 def with_accepted_psms(groups: Dataset, counted: Dataset, column: str) -> Dataset:

@@ -8,7 +8,9 @@ import polars as pl
 
 from batchbrew.errors import as_percent
 from batchbrew.formats.psms.modification_classes import modification_classes
+from batchbrew.rescoring.levels.competition import first_of
 from batchbrew.rescoring.settings import Settings
+from batchbrew.stats.hashing import joint_key
 
 _GROUPABLE = ("modifications", "charge")
 _KINDS = (*_GROUPABLE, "missed_cleavages")
@@ -28,14 +30,10 @@ class ClassCounts:
     @classmethod
     def of(cls, psms: pl.DataFrame, fdr: float) -> "ClassCounts":
         qvalue = "group_qvalue" if "group_qvalue" in psms else "qvalue"
-        charge = col("charge") if "charge" in psms else pl.lit(None, pl.Int8)
-        forms = (
-            psms.lazy()
-            .filter(col(qvalue) <= fdr)
-            .group_by("peptidoform_key", "is_decoy", charge.alias("charge"))
-            .agg(col("peptidoform", "peptide", "peptide_key").first(), n=pl.len())
-            .collect(engine="in-memory")
-        )
+        charge = col("charge") if "charge" in psms else pl.lit(None, pl.Int8).alias("charge")
+        rows = psms.select("^peptid(e|oform)(_key)?$", "is_decoy", qvalue, charge)
+        key = joint_key("peptidoform_key", "is_decoy", col("charge").fill_null(0))
+        forms = first_of(rows, col(qvalue) <= fdr, key, "n")
         is_sequence = col("peptide").str.contains("^[A-Z]+$")  # a frame may give any identifier
         classed = forms.lazy().select(
             "charge",

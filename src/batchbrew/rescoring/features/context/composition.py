@@ -12,6 +12,7 @@ from batchbrew.rescoring.features.context.fitting import N_FOLDS, composition_fo
 from batchbrew.stats.segments import as_bytes
 
 _LETTERS = 26
+_LETTER_OF_BYTE = (np.arange(256, dtype=np.uint8) - ord("A")) % _LETTERS
 _MODIFIED = r"[A-Za-z]?(?:\[[^\]]*\]|\((?:[^()]|\([^)]*\))*\)|[+-][\d.]+|[*#@^$~])"
 _MOST_MODIFICATIONS = 10
 _BLOCK_ROWS = 16_384
@@ -34,12 +35,7 @@ class CompositionModel:
         found = peptides["peptidoform"].str.extract_all(_MODIFIED).explode().drop_nulls()
         common = found.alias("text").value_counts().sort("count", "text", descending=True)
         modifications = tuple(common["text"].head(_MOST_MODIFICATIONS))
-        counts, lengths, first, last = _ingredients(peptides, modifications)
-        ends = np.eye(_LETTERS)
-        design = np.column_stack(
-            [counts, counts * _USUAL_LENGTH / lengths[:, None], ends[first], ends[last],
-             _LARGE * np.log(lengths), np.full(len(lengths), _LARGE)]
-        )  # fmt: skip
+        design = _design(peptides, modifications)
         ridge, trust = _RIDGE * np.eye(design.shape[1]), np.ones(len(values))
         for _ in range(_ROBUST_ROUNDS):
             weighted = design.T * trust
@@ -63,30 +59,54 @@ class CompositionModel:
         return np.concatenate([[], *map(self._predict, blocks)])
 
     def _predict(self, peptides: pl.DataFrame) -> np.ndarray:
-        counts, lengths, first, last = _ingredients(peptides, self.modifications)
-        own, n = (np.arange(peptides.height), composition_folds(peptides)), counts.shape[1]
+        """Adds up the weights of each peptide's letters, which is quicker than counting them."""
+        letters, starts, lengths = _letters(peptides)
+        folds, n = composition_folds(peptides), _LETTERS + len(self.modifications)
         by_count, by_share, by_first, by_last, (by_length, constant) = np.split(
             self.weights, np.cumsum([n, n, _LETTERS, _LETTERS])
         )
+        places = letters * np.intp(N_FOLDS) + np.repeat(folds, lengths)
+        rows, counts = _modification_counts(peptides, self.modifications)
+
+        def summed(weights: np.ndarray) -> np.ndarray:
+            sums = np.add.reduceat(weights.take(places), starts)
+            sums[rows] += (counts * weights[_LETTERS:].T[folds[rows]]).sum(axis=1)
+            return sums
+
         return (
-            (counts @ by_count)[own]
-            + (counts @ by_share)[own] * _USUAL_LENGTH / lengths
-            + by_first[first, own[1]]
-            + by_last[last, own[1]]
-            + _LARGE * (by_length[own[1]] * np.log(lengths) + constant[own[1]])
+            summed(by_count)
+            + summed(by_share) * _USUAL_LENGTH / lengths
+            + by_first[letters[starts], folds]
+            + by_last[letters[starts + lengths - 1], folds]
+            + _LARGE * (by_length[folds] * np.log(lengths) + constant[folds])
         )
 
 
-def _ingredients(peptides: pl.DataFrame, modifications: tuple[str, ...]) -> tuple[np.ndarray, ...]:
-    """Counts of residues and of modifications, the lengths, and the first and last residues."""
-    data, starts, lengths = as_bytes(peptides["peptide"])
-    letters, width = (data - ord("A")) % _LETTERS, _LETTERS + len(modifications)
+def _design(peptides: pl.DataFrame, modifications: tuple[str, ...]) -> np.ndarray:
+    """Peptides × terms: counts and shares of residues and modifications, the ends, the length."""
+    letters, starts, lengths = _letters(peptides)
+    width = _LETTERS + len(modifications)
     cells = np.repeat(np.arange(len(starts)) * width, lengths) + letters
     counts = np.bincount(cells, minlength=len(starts) * width).reshape(-1, width).astype(float)
-    if modifications:
-        forms = pl.col("peptidoform").str
-        found = peptides.select(
-            forms.count_matches(text, literal=True).alias(text) for text in modifications
-        )
-        counts[:, _LETTERS:] = found.to_numpy()
-    return counts, lengths, letters[starts], letters[starts + lengths - 1]
+    rows, modified = _modification_counts(peptides, modifications)
+    counts[rows, _LETTERS:] = modified
+    first, last = np.eye(_LETTERS)[letters[[starts, starts + lengths - 1]]]
+    shares = counts * _USUAL_LENGTH / lengths[:, None]
+    constant = np.full(len(lengths), _LARGE)
+    return np.column_stack([counts, shares, first, last, _LARGE * np.log(lengths), constant])
+
+
+def _letters(peptides: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All residues end to end as numbers, with each peptide's start and length."""
+    data, starts, lengths = as_bytes(peptides["peptide"])
+    return _LETTER_OF_BYTE.take(data), starts, lengths
+
+
+def _modification_counts(
+    peptides: pl.DataFrame, modifications: tuple[str, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that may be modified, and those rows × modifications."""
+    rows = np.flatnonzero(peptides["peptidoform"].str.contains("[^A-Z]"))
+    forms = peptides["peptidoform"].gather(rows).str
+    counts = [forms.count_matches(text, literal=True).to_numpy() for text in modifications]
+    return rows, np.reshape(counts, (len(modifications), len(rows))).T

@@ -4,6 +4,7 @@ A target protein, its decoy and its entrapment twin share one pool of evidence. 
 only wrong targets could gain, and the error would be ten times what is reported.
 """
 
+import numpy as np
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
@@ -16,7 +17,8 @@ from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern, untagged
 from batchbrew.rescoring.levels.level import Level, roll_up
 from batchbrew.rescoring.settings import Settings
-from batchbrew.stats.hashing import combine, hash_letters, hash_text
+from batchbrew.stats.grouping import Grouping
+from batchbrew.stats.hashing import combine, hash_letters, hash_text, joint_key
 
 FEATURES = ("context_protein", "context_protein_seen", "context_protein_share")
 KEY = ("run_key", "peptide_key")
@@ -63,10 +65,9 @@ def _drawn(rows: pl.LazyFrame, is_drawn: pl.Expr, columns: tuple[str, ...]) -> p
 
 def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
     """One row per peptide and pool. Of many proteins, the first few by name stand for all."""
-    rows = peptides.collect(engine="in-memory")
-    names = rows.select(col("proteins").unique()).with_columns(
-        pool=col("proteins").str.split(LIST_SEPARATOR)
-    )
+    rows = peptides.with_columns(listed=col("proteins").hash()).collect(engine="in-memory")
+    lists = rows["listed", "proteins"].filter(col("listed").is_first_distinct())
+    names = lists.select("listed", pool=col("proteins").str.split(LIST_SEPARATOR))
     names = names.explode("pool").filter(col("pool") != "")
     distinct = bases = names["pool"].unique()
     for tag in tags:
@@ -75,15 +76,16 @@ def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
     linked = (
         names.lazy()
         .join(pools.lazy(), left_on="pool", right_on="name")
-        .group_by("proteins")
+        .group_by("listed")
         .agg(pool=col("key").unique().bottom_k(_MOST_POOLS))
+        .explode("pool")
     )
     # About 1 - PEP: the local error is a few times the q-value.
     weight = pl.when(col("qvalue") <= _SUPPORTING_FDR).then(1 - 10 * col("qvalue")).otherwise(0)
     pooled = (
         rows.with_columns(composition=hash_letters(rows["peptide"]))
         .lazy()
-        .join(linked, "proteins", "left")
+        .join(linked, "listed", "left")
         .select(
             *KEY,
             "is_decoy",
@@ -92,28 +94,26 @@ def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
             "pool",
             weight=(weight * _WHOLE).cast(pl.Int64),
         )
-        .explode("pool")
         .with_columns(pl.coalesce("pool", "peptide_key"))
     )
-    return collect(pooled, rows.height)
+    return pooled.collect(engine="in-memory")
 
 
 def _from_others(pooled: pl.LazyFrame) -> pl.DataFrame:
     """Nothing of a peptide's own composition counts, as that may be its decoy."""
     rows = pooled.collect(engine="in-memory").rechunk()
     pool = combine(rows["run_key"].to_numpy(), rows["pool"].to_numpy())
-    keys = {"pool": pool, "own": combine(pool, rows["composition"].to_numpy())}
-    terms = rows.select("weight", n_peptides=1, n_targets=~col("is_decoy"), **keys).lazy()
+    alike = combine(pool, rows["composition"].to_numpy())
+    pools, own = Grouping.of(pool).numbers, Grouping.of(alike).numbers
 
-    def of_others(term: str) -> pl.Expr:
-        return col(term).sum().over("pool") - col(term).sum().over("own")
+    def of_others(terms: np.ndarray | None) -> np.ndarray:
+        return np.bincount(pools, terms)[pools] - np.bincount(own, terms)[own]
 
-    found = terms.select(
-        support=of_others("weight") / _WHOLE,
-        n_others=of_others("n_peptides"),
-        has_neighbour=of_others("n_targets") > 0,
+    return rows.with_columns(
+        support=of_others(rows["weight"].to_numpy()) / _WHOLE,
+        n_others=of_others(None),
+        has_neighbour=of_others(~rows["is_decoy"].to_numpy()) > 0,
     )
-    return rows.hstack(found.collect(engine="in-memory"))
 
 
 def _from_best_pool(pooled: pl.LazyFrame) -> pl.DataFrame:
@@ -123,8 +123,8 @@ def _from_best_pool(pooled: pl.LazyFrame) -> pl.DataFrame:
     best = (
         rows.lazy()
         .with_columns(share=support / (col("n_others") + 1))
-        .group_by(KEY)
-        .agg(col("is_decoy", "score").first(), col("support", "share", "has_neighbour").max())
+        .group_by(joint_key(*KEY))
+        .agg(col(*KEY, "is_decoy", "score").first(), col("support", "share", "has_neighbour").max())
         .select(
             *KEY,
             "is_decoy",
