@@ -16,13 +16,20 @@ from recipe_files import ENGINES, RUNS, SECONDS_PER_SCAN
 
 from batchbrew.cli import main
 from batchbrew.cli.percolator import percolator
+from batchbrew.engine.executors.ray_start import connected
 from batchbrew.simulate import Cohort, candidate_table
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RECIPES = ROOT / "docs/recipes.md"
+RECIPES, CLUSTER_GUIDE = ROOT / "docs/recipes.md", ROOT / "cluster/README.md"
 COMMANDS = {"batchbrew": main, "batchbrew-percolator": percolator}
 CODE = re.compile(r"```(\w*)\n(.*?)```", re.DOTALL)
 HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
+
+
+def run_command(line):
+    name, *words = shlex.split(line, comments=True)
+    result = CliRunner().invoke(COMMANDS[name], words, catch_exceptions=False)
+    assert result.exit_code == 0, f"{line}\n{result.output}"
 
 
 def run_examples(text):
@@ -31,10 +38,9 @@ def run_examples(text):
     for language, code in CODE.findall(text):
         if language == "python":
             exec(code, names)
-        for line in re.findall(r"^batchbrew.*", code, re.MULTILINE) if language == "sh" else ():
-            name, *words = shlex.split(line, comments=True)
-            result = CliRunner().invoke(COMMANDS[name], words, catch_exceptions=False)
-            assert result.exit_code == 0, f"{line}\n{result.output}"
+        elif language == "sh":
+            for line in re.findall(r"^batchbrew.*", code, re.MULTILINE):
+                run_command(line)
     return names
 
 
@@ -125,6 +131,17 @@ def test_recipe_from_an_export_to_annotations(example_files):
     assert read_tsv("annotated/sets.tsv").height
 
 
+def test_recipe_on_a_cluster(tmp_path):
+    """A Ray on this machine stands in for the cluster that the command is sent to."""
+    pytest.importorskip("ray")
+    recipe_files.STUDY.write_pins(tmp_path / "runs")
+    (command,) = set(re.findall(r"batchbrew rescore /shared[^'\n]*", CLUSTER_GUIDE.read_text()))
+    with connected("local", 2):
+        run_command(command.replace("/shared", shlex.quote(str(tmp_path))))
+    assert Path("result/report.html").exists()
+    assert pl.read_parquet("result/runs")["accepted_proteins"].min() > 0
+
+
 def test_every_recipe_with_commands_has_a_test():
     with_commands = {heading for heading, text in sections(RECIPES).items() if CODE.search(text)}
     assert with_commands == {*ENGINES, "Quantify with FlashLFQ", "A cohort that grows"}
@@ -139,7 +156,7 @@ def anchors(page):
 
 def test_links_resolve():
     broken = []
-    for page in (*MANUAL, ROOT / "CHANGELOG.md", ROOT / "cluster/README.md"):
+    for page in (*MANUAL, ROOT / "CHANGELOG.md", CLUSTER_GUIDE):
         for link in re.findall(r"\]\((?!http)(.*?)\)", CODE.sub("", page.read_text())):
             file, _, anchor = link.partition("#")
             target = page.parent / file if file else page
