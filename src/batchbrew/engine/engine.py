@@ -30,7 +30,7 @@ class Engine:
 
     @property
     def workers(self) -> int:
-        """How many workers to plan for, which for a resumed job is as many as it started with."""
+        """How many workers to plan for. A resumed job keeps its first number, and so its tasks."""
         return self.records.plan.workers if self.records is not None else self.executor.workers
 
     def map(
@@ -44,11 +44,11 @@ class Engine:
     ) -> list[R]:
         """Call `stage(item, store, **shared)` for each item. Results keep the items' order.
 
-        `spent` gives the pieces of an item that can go as soon as its task is done.
+        `spent` gives the pieces of an item that can be freed as soon as its task is done.
         """
         self._uses[label] += 1
-        name = f"{label.lower().replace(' ', '-')}-{self._uses[label]}"
-        records, names = self.records, [f"{name}-{place}" for place in range(len(items))]
+        prefix = f"{label.lower().replace(' ', '-')}-{self._uses[label]}"
+        records, names = self.records, [f"{prefix}-{place}" for place in range(len(items))]
         results = {
             p: records.load(name) for p, name in enumerate(names) if records and name in records
         }
@@ -73,7 +73,7 @@ class Engine:
                 yield wave[index], result
 
     def with_room(self, task_bytes: float, what: str) -> "Engine":
-        """This engine, for tasks that cannot be divided. Only as many run at once as fit."""
+        """This engine, running only as many tasks at once as fit in memory. Raises if none does."""
         return replace(self, _at_once=self.budget.tasks_at_once(task_bytes, what))
 
     @property

@@ -1,4 +1,4 @@
-"""Input to tasks that fit the budget and keep every worker busy."""
+"""Divides the input into tasks that fit the memory budget and keep every worker busy."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,7 +26,7 @@ def expected_bytes(source: Source) -> int:
 
 
 def task_bytes(engine: Engine, total: int) -> float:
-    """Equal tasks that fit the budget, in a number that keeps every worker busy to the end."""
+    """The size of equal tasks that fit the budget, and whose number the workers divide evenly."""
     if engine.n_partitions:
         return max(total / engine.n_partitions, 1)
     workers = engine.workers
@@ -35,7 +35,7 @@ def task_bytes(engine: Engine, total: int) -> float:
 
 
 def busy_buckets(engine: Engine, size: int) -> int:
-    """How many buckets to merge `size` bytes in: few enough to be full, and all workers busy."""
+    """The fewest buckets that hold `size` bytes. For much data, a multiple of the workers."""
     fewest = max(-(-size // engine.budget.partition_bytes), 1)
     return fewest if size < WORTH_SHARING else -(-fewest // engine.workers) * engine.workers
 
@@ -57,7 +57,7 @@ def reading_tasks(engine: Engine, sources: Sequence[Source]) -> list[list[Span]]
 def _with_whole_rows(engine: Engine, spans: Sequence[Span]) -> list[Span]:
     """A table with quoting can be read in slices only if no cell runs from one into the next."""
     tables = [s for s in spans if s.parts > 1 and s.source.extension in _QUOTING]
-    tables = [s for s in tables if is_local(s.source.path)]  # looking would be a second download
+    tables = [s for s in tables if is_local(s.source.path)]  # checking would download it twice
     divisible = {span.source for span in tables}
     for span, is_paired in zip(
         tables, engine.map("Looking", _has_paired_quotes, tables), strict=True
@@ -72,7 +72,7 @@ def _has_paired_quotes(span: Span, store: Store) -> bool:
 
 
 def chunk_bytes(engine: Engine, n_tasks: int) -> int:
-    """How much a reading task may gather. Too few tasks give smaller chunks, to share out."""
+    """The most that a reading task puts in one chunk. Less, if idle workers could share them."""
     largest = engine.budget.largest_partition
     return largest if n_tasks >= engine.workers else min(largest, WORTH_SHARING)
 

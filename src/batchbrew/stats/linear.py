@@ -1,6 +1,6 @@
 """Linear classifiers on standardised features.
 
-`columns` is features × rows, and ends in ones.
+`columns` is features × rows. A last feature of ones gives the intercept.
 """
 
 from collections.abc import Iterable, Sequence
@@ -69,7 +69,7 @@ def fit_lda(columns: np.ndarray, is_positive: np.ndarray, ridge: float = 1e-4) -
 def weighted_sum(
     columns: Sequence[np.ndarray] | np.ndarray, weights: Iterable[float], start: float = 0.0
 ) -> np.ndarray:
-    """Column by column, since a BLAS product would change with the number of rows."""
+    """Column by column, since BLAS would round a row's sum differently in another partition."""
     total = np.full(columns[0].shape, start)
     term = np.empty_like(total)
     for values, weight in zip(columns, weights, strict=True):

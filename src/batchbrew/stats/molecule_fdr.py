@@ -19,7 +19,7 @@ def simes(pvalues: pl.Expr) -> pl.Expr:
 
 
 def molecule_qvalues(pvalues: ArrayLike, n_hits: ArrayLike, wrong_share: float) -> np.ndarray:
-    """For each molecule, from its `simes` value. `wrong_share` is that of all hits."""
+    """Each molecule's q-value, from its `simes` value and the share of all hits that are wrong."""
     sizes = np.sort(np.asarray(n_hits, np.int64))
     if not len(sizes):
         return np.zeros(0)

@@ -11,7 +11,7 @@ import numpy as np
 from batchbrew.stats.rising_chain import N_BINS, expected_peps
 from batchbrew.stats.segments import segment_starts
 
-# Two rows a bin at the top, then 0.1% of the rank, up to beyond any cohort.
+# Bins hold two rows at the top, and then 0.1% of their rank. The last lies beyond any cohort.
 _BIN_EDGES = np.concatenate([np.arange(2, 2000, 2), 2000 * 1.001 ** np.arange(18_000)])
 _LANDMARK_PEPS = np.array([0.02, 0.1, 0.3, 0.5, 0.8])
 _NEAR_ROWS = 10
@@ -49,7 +49,7 @@ def fit_peps(bins: np.ndarray) -> PepCurve:
 
 
 def _merged_starts(decoys: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """A fixed number of bins: narrow where the PEP passes a landmark, and wide far from any."""
+    """Merge bins into at most `N_BINS`, narrowest where the PEP crosses one of `_LANDMARK_PEPS`."""
     rows_above, decoys_above = (np.append(0, np.cumsum(n)) for n in (totals, decoys))
     shares = _LANDMARK_PEPS / (1 + _LANDMARK_PEPS)
     passed = rows_above[np.argmin(decoys_above - shares[:, None] * rows_above, axis=1)]

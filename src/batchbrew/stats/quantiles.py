@@ -8,7 +8,7 @@ import numpy as np
 
 
 def conformal_rank(n: int, alpha: float, probability: float | None = None) -> int:
-    """Which of n scores, counting from the smallest, is the threshold. Above n, none will do.
+    """Which of n rising scores is the threshold. A rank above n means an infinite threshold.
 
     With `probability`, coverage holds for that share of calibration sets (Vovk 2012), and not
     only on average.

@@ -16,7 +16,7 @@ N_BINS = 100
 _LOGIT_STEP = 0.25
 _LEVELS = np.append(1 / (1 + np.exp(-np.arange(-12, 3.1, _LOGIT_STEP))), 1)
 _SHARES = _LEVELS / (1 + _LEVELS)
-# The chain starts at a level with a chance that grows as this power of it, or else at 1.
+# The chance to start at a level grows as this power of the level. A fixed share starts at 1.
 _START_POWER = 0.17
 _STARTS_AT_ONE = 0.2
 # Keeps every level possible, so that no counts can end in 0 / 0.
@@ -38,7 +38,7 @@ _PRIORS = (_Prior(16, 0.15, 8, 0.5), _Prior(1, 16, 0.25, 0.005), _Prior(0.3, 40,
 
 
 def expected_peps(decoys: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """For each bin, by the forward-backward algorithm under all priors at once."""
+    """Each bin's posterior mean, by the forward-backward algorithm under all priors at once."""
     logs = np.outer(decoys, np.log(_SHARES)) + np.outer(totals - decoys, np.log1p(-_SHARES))
     likelihoods = np.exp(logs - logs.max(axis=1, keepdims=True))
     start, moves = _chain()
@@ -49,7 +49,7 @@ def expected_peps(decoys: np.ndarray, totals: np.ndarray) -> np.ndarray:
 
 
 def _pass_on(belief: np.ndarray, moves: np.ndarray, likelihoods: np.ndarray) -> np.ndarray:
-    """What the bins before each bin say of its prior and level."""
+    """One pass of the algorithm: each bin's chances by prior and level, given the earlier bins."""
     beliefs = []
     for likelihood in likelihoods:
         beliefs.append(belief)
@@ -71,6 +71,6 @@ def _moves(prior: _Prior) -> np.ndarray:
     places = np.arange(len(_LEVELS))
     steps, onward = places - places[:, None], np.exp(-_LOGIT_STEP / prior.rise)
     rises = np.triu((1 - prior.to_one) * (1 - onward) * onward ** (steps - 1.0), 1)
-    rises[:, -1] += 1 - rises.sum(axis=1)  # with all that would overshoot
+    rises[:, -1] += 1 - rises.sum(axis=1)  # rises past the last level end at 1
     stays = np.exp(-prior.n_rises / N_BINS)
     return stays * np.eye(len(places)) + (1 - stays) * rises

@@ -27,7 +27,7 @@ def trees_of(fitted: Any, columns: np.ndarray) -> tuple[Tree, ...]:
     except Exception as error:  # private attributes can change in any way
         raise JobError(
             f"The boosted trees of scikit-learn {version('scikit-learn')} cannot be exported. "
-            'Install scikit-learn 1.9, or use model="svm".'
+            'Install scikit-learn 1.9, or use `model="svm"`.'
         ) from error
     return trees
 

@@ -48,7 +48,7 @@ def true_error(result, matches):
 
 
 @pytest.mark.parametrize(
-    ("shape", "options", "culprits"),
+    ("shape", "options", "leaking"),
     [
         ("none", {"model": "boost"}, ""),
         ("copy", {}, "x"),
@@ -69,11 +69,11 @@ def true_error(result, matches):
     ],
     ids=str,
 )
-def test_a_planted_leak_is_left_out(shape, options, culprits):
+def test_a_planted_leak_is_left_out(shape, options, leaking):
     matches = planted(shape)
     result = bb.rescore(matches, **options)
-    assert set(result.summary["leaks"]) <= set(culprits)
-    assert bool(result.summary["leaks"]) == bool(culprits)
+    assert set(result.summary["leaks"]) <= set(leaking)
+    assert bool(result.summary["leaks"]) == bool(leaking)
     assert result.summary["discoveries"]["psms"] > 100
     assert true_error(result, matches) < 0.025
 

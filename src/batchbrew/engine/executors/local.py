@@ -1,4 +1,4 @@
-"""What runs a stage over its items. The stages are the same code in every executor."""
+"""Executors on this machine: threads and processes. Stages are the same code in every executor."""
 
 import os
 import pickle
@@ -35,7 +35,7 @@ class ThreadExecutor:
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
-        # With every core ours, one thread more fills the waits for the GIL.
+        # If the job has every core, a spare thread uses the time that others wait for the GIL.
         self.threads = workers + (1 < workers == usable_cores())
         self._pool = ThreadPoolExecutor(self.threads, "batchbrew")
         self._blas = one_blas_thread()
@@ -61,13 +61,13 @@ class ThreadExecutor:
 
 
 def one_blas_thread() -> Any:
-    """BLAS results change with its thread count, and ours must not."""
+    """BLAS rounds differently with each number of threads, and results must not depend on it."""
     return _controller(len(sys.modules)).limit(limits=1, user_api="blas")
 
 
 @lru_cache(maxsize=1)
 def _controller(n_modules: int) -> ThreadpoolController:
-    """Finding the libraries is slow, and only an import can add one."""
+    """Finding the libraries is slow. Only an import can add one, so `n_modules` keys the cache."""
     return ThreadpoolController()
 
 

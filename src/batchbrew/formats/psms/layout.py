@@ -70,7 +70,7 @@ class PsmLayout:
     """The columns that `precursor` reads."""
 
     def as_record(self) -> "PsmLayout":
-        """Without its expressions, which the work folder cannot hold."""
+        """A copy without Polars expressions, which cannot be stored for resuming a job."""
         return replace(self, export=None, precursor={})
 
     @property
@@ -116,7 +116,7 @@ class PsmColumns:
     decoy_pattern: str | None = None
     """The tag of decoy proteins."""
     keeps_flanks: bool = False
-    """Keeps text exactly as it is given, and adds the peptide so as the column `flanked`."""
+    """Keeps text exactly as it is given, and adds the peptide with its flanks as `flanked`."""
     keep: tuple[str, ...] = ()
     """Further columns to carry to the result."""
 
@@ -126,7 +126,7 @@ class PsmColumns:
         return frozenset(map(plain_name, (*usual, *self.named.values())))
 
     def names(self, role: str) -> bool:
-        """Whether the caller chose this role's column. The keywords' defaults choose none."""
+        """Whether the caller named this role's column. A keyword at its default does not count."""
         return role in self.named and not (role in _OWN_NAMES and self.named[role] == role)
 
     def resolve(self, header: Header) -> PsmLayout:
@@ -146,7 +146,9 @@ class PsmColumns:
         else:
             features = self._named_features(header, self.features)
             require(
-                roles.get("is_decoy") not in features.values(), "The label cannot be a feature."
+                roles.get("is_decoy") not in features.values(),
+                f"The label cannot be a feature. Leave {roles.get('is_decoy')!r} out of "
+                "`feature_cols`.",
             )
         require_few_features(header.where, len(set(features.values()) - set(header.texts)))
         if self.keeps_flanks and not derived_group:
@@ -161,7 +163,7 @@ class PsmColumns:
             is_frame,
             export,
             precursor,
-            {kept_name(name): given.need("Leave it out of keep.", name) for name in self.keep},
+            {kept_name(name): given.need("Leave it out of `keep`.", name) for name in self.keep},
             is_typed,
             derived_group,
             tuple(columns_read(precursor)),
@@ -169,13 +171,13 @@ class PsmColumns:
 
     def _derived_group(self, header: Header) -> str | None:
         name = self.named.get("group")
-        # Comet, Crux and OpenMS list each modification with its place, which makes no classes.
+        # Comet, Crux and OpenMS list each modification with its position: too fine to group by.
         has_places = header.kind == "export" and name == "modifications" and name in header.columns
         return name if name in _DERIVED_GROUPS and (has_places or not header.find(name)) else None
 
     def _roles(self, header: Header, is_pin: bool, derived_group: str | None) -> dict[str, str]:
         def remedy(role: str) -> str:
-            return f"Name the right one with {_OPTION_NAMES.get(role, role)}_col."
+            return f"Name the right one with `{_OPTION_NAMES.get(role, role)}_col`."
 
         named = [r for r in self.named if self.names(r) and not (r == "group" and derived_group)]
         roles = {role: header.need(remedy(role), self.named[role]) for role in named}
@@ -205,7 +207,8 @@ class PsmColumns:
             if inner and not header.find(name) and (column := header.find(inner[1])):
                 features[f"-log10({column})"] = column
             elif header.find(name) or not is_charge_indicator(name):
-                own = header.need("It is needed as a feature.", name)
+                remedy = "`feature_cols` or the saved model names it as a feature, so add it."
+                own = header.need(remedy, name)
                 features[own] = own
         return features
 

@@ -1,4 +1,4 @@
-"""Matches that a reader finds one by one, to batches of text with the columns `xml:*`.
+"""Collects the matches that a reader finds one by one into batches of text columns, `xml:*`.
 
 Which scores a file has, and which of its runs share a name, is known only at its end. Until then
 the batches wait, in a temporary file if they are many.
@@ -35,7 +35,7 @@ Row = dict[str, str | None]
 
 
 class Unusable(Exception):
-    """What a well-formed file holds that gives no error rate. Reads on from the file's name."""
+    """A well-formed file whose matches can give no error rate. The message follows its path."""
 
 
 CROSS_LINKS = (
@@ -80,10 +80,10 @@ class Matches:
         calculated: float | None,
         precursor_mass: float | None = None,
     ) -> None:
-        """`title` stands in for `spectrum` in a run where that does not tell spectra apart.
+        """Add a match. In a run where `spectrum` repeats under several titles, `title` replaces it.
 
-        All matches of a precursor get one `xml:observed_mass`: `precursor_mass`, if it is known to
-        differ from `observed`. Each keeps its own as `xml:stated_mass`.
+        Matches compete by `xml:observed_mass`, so all of one precursor get the first one's:
+        `precursor_mass` if given, and else `observed`. `xml:stated_mass` keeps each `observed`.
         """
         code = self._runs.get(run) or self._runs.setdefault(run, str(len(self._runs)))
         precursor = f"{code} {charge} {spectrum}"

@@ -1,6 +1,6 @@
 """Peptide notation as search engines write it.
 
-A regex costs 50 ns a row, so rows are screened as bytes and only the odd ones meet one.
+Regexes are slow, so rows are screened as bytes first, and only the unusual ones meet a regex.
 """
 
 from string import ascii_uppercase
@@ -15,7 +15,8 @@ _ANY_FLANK = r"(?:[A-Z_*-]*|[a-z]|\[[A-Z-]+\])"
 _FLANKED = rf"^{_ANY_FLANK}\.(.+)\.{_ANY_FLANK}$"
 
 _SQUARE = r"\[(?:[^\[\]]|\[[^\]]*\])*\]"
-_GROUP = rf"(?:{_SQUARE}|\((?:[^()]|\([^)]*\))*\)|\{{[^}}]*\}}|<(?:{_SQUARE}|[^>])*>)"
+BRACKETED = rf"{_SQUARE}|\((?:[^()]|\([^)]*\))*\)|\{{[^}}]*\}}"
+_GROUP = rf"(?:{BRACKETED}|<(?:{_SQUARE}|[^>])*>)"
 _MASS = r"[+-][0-9]*\.[0-9]+"
 MODIFICATION = rf"^n{_GROUP}|c{_GROUP}$|{_GROUP}|[^A-Za-z]"
 MODIFICATION_MARK = rf"{_GROUP}|{_MASS}|\+[0-9]+|[0-9]+\.[0-9]+|[*#@$&!%~^]|ox|[abd-mo-z]"
@@ -55,7 +56,7 @@ _PLAINLY_A_KEY = r"^[^A-Z]*$|^[A-Za-z0-9]+[0-9_][A-Za-z0-9_]+$"
 def without_flanks(peptides: pl.Series) -> pl.Series:
     """K.PEPM[15.99].R becomes PEPM[15.99]. Both flanks must be there, so other dots are safe.
 
-    None may be empty.
+    No peptide may be an empty string.
     """
     data, starts, lengths = as_bytes(peptides)
     ends, dot = starts + lengths, ord(".")
@@ -81,9 +82,9 @@ def _without_unusual_flanks(texts: pl.Series) -> pl.Series:
 
 
 def without_modifications(peptidoforms: pl.Series) -> tuple[np.ndarray, pl.Series]:
-    """The rows that have modifications, and their bare sequences. None may be empty.
+    """The rows that have modifications, and their bare sequences. No text may be empty.
 
-    Text that is no peptide is a key, and not among the rows.
+    Text that is no peptide, such as pep_17, serves as a key as it is, and is not among the rows.
     """
     rows = np.flatnonzero(~_is_plain(peptidoforms))
     written = peptidoforms.gather(rows)
@@ -108,7 +109,7 @@ def bare_sequences(peptidoforms: pl.Series) -> pl.Series:
 
 
 def are_displaced(peptides: pl.Series, proteins: pl.Series) -> pl.Series:
-    """Whether a field too many has pushed the peptide among the proteins, and left a number."""
+    """Whether an extra field has put a number in the peptide's place, and it among the proteins."""
     suspect = peptides < "A"
     if suspect.any():
         suspect &= peptides.cast(pl.Float64, strict=False).is_not_null()

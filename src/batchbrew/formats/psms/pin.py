@@ -11,7 +11,7 @@ from batchbrew.formats.tables.batch import Header, plain_name
 
 _FILE_NAMES = ("filename", "spectrafile")
 _NEVER_FEATURES = ("specid", "psmid", "label", "scannr", "expmass", "calcmass", *_FILE_NAMES)
-_CACHED_BYTES = 1 << 18
+_CACHED_BYTES = 1 << 18  # a stretch that stays in the processor's cache
 _RETENTION_TIME = ("rt", "retentiontime")
 
 
@@ -26,7 +26,7 @@ def is_pin(columns: tuple[str, ...]) -> bool:
 
 
 def is_ragged(columns: tuple[str, ...]) -> bool:
-    """Percolator's results end in proteins too."""
+    """Whether lines end in any number of proteins, as those of Percolator's results do too."""
     return is_pin(columns) or (columns[0], columns[-1]) == ("PSMId", "proteinIds")
 
 
@@ -54,7 +54,8 @@ def header(where: str, columns: tuple[str, ...], directions: Sequence[str]) -> H
                 weights[column] = float(cell.replace(",", "."))
             except ValueError:
                 raise InputError(
-                    f"{where}, DefaultDirection, column {column!r}: {cell!r} is not a number."
+                    f"{where}, DefaultDirection, column {column!r}: {cell!r} is not a number. "
+                    "Correct it, or remove that line."
                 ) from None
     return Header(where, columns, numeric, "pin", weights)
 

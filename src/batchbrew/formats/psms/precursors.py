@@ -14,7 +14,7 @@ from batchbrew.formats.tables.cells import numbers_among_text
 
 PRECURSOR_COLUMNS = ("charge", "precursor_mz", "retention_time")
 Recipe = Mapping[str, pl.Expr]
-"""For any of these columns, how it follows from the table's own. It may use `CHARGE`."""
+"""For each of these columns that a table gives, an expression on its columns and on `CHARGE`."""
 CHARGE = pl.col("__charge")
 
 _HIGHEST_CHARGE = 127
@@ -93,7 +93,7 @@ def columns_read(recipe: Recipe) -> list[str]:
 
 
 def precursors(batch: Batch, recipe: Recipe) -> dict[str, pl.Series]:
-    """Those of the columns that have a value. A placeholder, such as a time of -1, is null."""
+    """The `PRECURSOR_COLUMNS` that have any value. A placeholder, such as a time of -1, is null."""
     if not (cells := [_legible(batch, name) for name in columns_read(recipe)]):
         return {}
     charge, mz, minutes = (recipe.get(name, pl.lit(None, pl.Float64)) for name in PRECURSOR_COLUMNS)

@@ -1,4 +1,4 @@
-"""Protein lists as tools write them, to one text with one separator; and their decoy tags."""
+"""Gives protein lists, however a tool writes them, one separator; and finds their decoy tags."""
 
 import re
 
@@ -17,7 +17,7 @@ _OUTSIDE_BRACKETS = r"(?![^()\[\]]*[)\]])"
 
 
 def protein_lists(proteins: pl.Series, only_tabs: bool = False) -> pl.Series:
-    """Each row's proteins, with no empty entries. `only_tabs` knows no other separator."""
+    """Each row's proteins, with no empty entries. With `only_tabs`, only tabs separate them."""
     proteins = proteins.fill_null("") if proteins.has_nulls() else proteins
     suspects = proteins.str.contains(r"[;,\t\n\r \xa0\])}]").arg_true()
     untidy = r"^\s|\s$|\t\s|\s\t" + ("" if only_tabs else r"|[;,]|^[\[({]")
@@ -51,7 +51,7 @@ def _separated(lists: pl.Series) -> pl.Series:
 
 
 def _split_described(text: str) -> str:
-    """After a description, a mark separates only if something like the first accession follows."""
+    """Descriptions can hold ; and , so after one these separate only if an accession follows."""
     entries = []
     for field in text.split(LIST_SEPARATOR):
         marks = ";" if re.search(rf"\t|;{_OUTSIDE_BRACKETS}", text) else ","

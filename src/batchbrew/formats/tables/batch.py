@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ ROW = "__row"
 
 TRUTH_VALUES = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
+Text = TypeVar("Text", pl.Series, pl.Expr)
 Dtypes = Mapping[str, pl.DataType]
 NUMBER_OR_TEXT = pl.Unknown()
 """The type to ask for to get numbers where a column has nothing else, and text otherwise."""
@@ -25,6 +26,11 @@ NUMBER_OR_TEXT = pl.Unknown()
 def plain_name(name: str) -> str:
     """A column name without the case, spaces and underscores that people vary."""
     return re.sub(r"[\s_]", "", name).casefold()
+
+
+def without_point_zero(identifiers: Text) -> Text:
+    """pandas writes the identifier 12 as 12.0 if its column has an empty cell."""
+    return identifiers.str.replace(r"^(\d+)\.0$", "$1")
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Header:
     """The other columns of text, which may hold numbers further down."""
 
     def find(self, *names: str) -> str | None:
-        """The first of `names` that is a column: as spelled or, failing that, as people vary it."""
+        """The column of the first name found. An exact spelling wins over one by `plain_name`."""
         for name in names:
             alike = [column for column in self.columns if plain_name(column) == plain_name(name)]
             if name in alike or (alike and self.kind != "frame"):
@@ -72,7 +78,7 @@ class Layout(Protocol):
 
 @dataclass(frozen=True)
 class RoleLayout:
-    """The table's column for each role, and nothing more."""
+    """A layout that only says which of the table's columns serves each purpose."""
 
     roles: dict[str, str]
     dtypes: Dtypes
@@ -110,11 +116,6 @@ class Batch:
         sizes = [origin.rows for origin in self.origins]
         return names.gather(np.repeat(np.arange(len(sizes)), sizes)[self.frame[ROW].to_numpy()])
 
-    def names_with_rows(self) -> list[str]:
-        ends = np.cumsum([origin.rows for origin in self.origins])
-        counts = np.diff(np.searchsorted(self.frame[ROW].to_numpy(), ends), prepend=0)
-        return [origin.name for origin, count in zip(self.origins, counts, strict=True) if count]
-
     def refuse(self, is_bad: pl.Series, column: str, problem: str) -> None:
         """Raise for the first bad row, with its file, line, column and value."""
         if not is_bad.any():
@@ -134,7 +135,7 @@ class Batch:
         is_empty = (values == "").fill_null(True) if values.dtype == pl.String else values.is_null()
         self.refuse(is_empty, column, f"where {meaning} should be. Fill it in or remove the row.")
         if values.dtype == pl.String and values.str.ends_with(".0").any():
-            return values.str.replace(r"^(\d+)\.0$", "$1")  # a whole number that was a float once
+            return without_point_zero(values)
         return values
 
     def flags(

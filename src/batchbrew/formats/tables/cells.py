@@ -1,4 +1,4 @@
-"""Cells as people write them, to the types that a layout asks for."""
+"""Converts cells, as people write them, to the types that a layout asks for."""
 
 import re
 from collections.abc import Iterable
@@ -60,7 +60,7 @@ def _convert(batch: Batch, name: str, dtype: pl.DataType) -> pl.Series:
     if values.dtype in (pl.List, pl.Array) and dtype == pl.String:
         return _joined(batch, values)
     if values.dtype.is_nested() or values.dtype == pl.Object:
-        batch.refuse(values.is_not_null(), name, "is neither text nor a number.")
+        batch.refuse(values.is_not_null(), name, "is neither text nor a number. Convert it.")
     if values.dtype.is_float():
         values = values.fill_nan(None)
     text = values.cast(pl.String)
@@ -89,7 +89,7 @@ def _joined(batch: Batch, values: pl.Series) -> pl.Series:
 
 
 def _numbers(text: pl.Series, comma_is_decimal: bool) -> tuple[pl.Series, pl.Series, pl.Series]:
-    """The numbers, the cells that are none, and the cells whose comma could mean two things."""
+    """The numbers, which cells hold other text, and which have an ambiguous comma, as in 1,234."""
     numbers = text.cast(pl.Float64, strict=False)
     is_ambiguous = none = pl.zeros(len(text), pl.Boolean, eager=True)
     if numbers.null_count() == text.null_count():

@@ -1,4 +1,4 @@
-"""Any table source to batches of about one size, with each header resolved once."""
+"""Reads any table source in batches of about one size, and resolves each header once."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -113,8 +113,8 @@ def _read_text(
                 resolved[dialect] = columns.resolve(header), frozenset(header.numeric)
             layout, numeric = resolved[dialect]
             # FragPipe and MaxQuant leave out the last fields of a line where they are empty.
-            is_tools = dialect.separator == "\t" and getattr(layout, "export", None)
-            own = replace(dialect, optional_fields=2) if is_tools else dialect
+            is_export = dialect.separator == "\t" and getattr(layout, "export", None)
+            own = replace(dialect, optional_fields=2) if is_export else dialect
             yield layout, parse_blocks(own, bundle, layout.dtypes, numeric)
 
 

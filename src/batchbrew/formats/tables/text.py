@@ -34,7 +34,7 @@ class Dialect:
 
     @property
     def ragged(self) -> bool:
-        """A PIN has no quoting, and further proteins take further fields."""
+        """Whether lines vary in length, as in a PIN: no quoting, and a field for each protein."""
         return self.separator == "\t" and pin.is_ragged(self.columns)
 
 
@@ -80,7 +80,7 @@ def read_dialect(
                 return Dialect(separator, columns, directions, b'"' in line), offset, row
     if first_guess is None or not (first_guess or stream.read(1)):
         return None
-    remedy = "Add a header, or name the columns in the options."
+    remedy = "Add a header line or, if its columns have unusual names, give them as options."
     if len(known) == 1:
         remedy = f"Add a header with a column named {listing(known)}."
     raise InputError(
@@ -171,7 +171,7 @@ def read_blocks(span: Span, known: Collection[str], size: int) -> Iterator[tuple
 
 
 def has_paired_quotes(span: Span, size: int) -> bool:
-    """If so for every span of a file, then each of them starts with a new row."""
+    """If every span of a file has an even number of quotes, none starts inside a quoted cell."""
     with open_text(span.source) as stream:
         first, end = (
             place and _next_line_start(stream, span.source, place)

@@ -16,9 +16,9 @@ _EVEN_QUANTILES = np.linspace(0, 1, 11)
 
 
 def counters(matches: pl.DataFrame, features: Sequence[str], n_rows: int) -> list[int]:
-    """The places of whole numbers that are spread evenly, and that spectra of a run do not share.
+    """The places of features whose values are whole, evenly spread and distinct within a run.
 
-    `matches` is a sample of the input's `n_rows`.
+    `matches` is a sample of the input's `n_rows`. If all features look so, none is taken for one.
     """
     run = matches.filter(run_key=matches["run_key"].mode().min())
     if (n_spectra := run["scan_key"].n_unique()) < _FEWEST_SPECTRA:

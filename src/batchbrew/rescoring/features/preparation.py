@@ -1,4 +1,4 @@
-"""Features as they are read, to the finite and well-scaled numbers that a model sees."""
+"""Turns features as they are read into the finite, well-scaled numbers that a model sees."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,14 +17,14 @@ _LARGEST = np.finfo(np.float32).max
 
 @dataclass(frozen=True)
 class Preparation:
-    """It is fitted without the labels."""
+    """Each feature's transform and fill values. Fitted without the labels, so it cannot leak."""
 
     features: tuple[str, ...]
     transforms: tuple[Transform, ...]
     median: np.ndarray
     lowest: np.ndarray
     highest: np.ndarray
-    """After the transform, what stands in for missing and for infinite cells."""
+    """After the transform, `median` fills missing cells and the extremes fill infinite ones."""
 
     @classmethod
     def of(cls, matches: pl.DataFrame, features: Sequence[str]) -> "Preparation":
@@ -65,7 +65,7 @@ class Preparation:
         return {feature: transform for feature, transform in pairs if transform}
 
     def for_prepared(self, weights: np.ndarray, matches: pl.DataFrame) -> np.ndarray:
-        """Weights on the features as they are read, to ones that mean about the same."""
+        """Rescale weights on raw features to have about the same effect on transformed ones."""
         weights = weights.copy()
         for place in np.flatnonzero(weights):
             if (transform := self.transforms[place]) != Transform():

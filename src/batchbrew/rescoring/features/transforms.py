@@ -20,10 +20,10 @@ _HEAVY_TAIL = 3
 
 @dataclass(frozen=True)
 class Transform:
-    """A logarithm or a root, and then a squeeze of the tails. As it stands, it does nothing."""
+    """A logarithm or a root, and then a squeeze of the tails. The defaults change nothing."""
 
     floor: float = 0.0
-    """If not 0, take the logarithm, of values no nearer to zero than this and of its sign."""
+    """If not 0, take the logarithm. It has the values' sign, and replaces any nearer to zero."""
     root: int = 1
     centre: float = 0.0
     width: float = 0.0
@@ -31,7 +31,7 @@ class Transform:
 
     @classmethod
     def of(cls, rising: np.ndarray) -> "Transform":
-        """From finite values in order."""
+        """Choose one for a feature, from its finite values in rising order."""
         if not len(rising) or len(np.unique(quantiles := _quantiles(rising))) < _FEWEST_VALUES:
             return cls()
         logarithm, decades = _logarithm(rising)

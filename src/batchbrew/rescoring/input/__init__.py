@@ -1,1 +1,1 @@
-"""From a search's rows to matches that can be trusted, with each spectrum in one partition."""
+"""Reads and checks a search's matches, and gathers those of each spectrum in one partition."""

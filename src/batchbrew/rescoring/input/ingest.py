@@ -1,4 +1,4 @@
-"""Input to partitions of whole spectra, with one row per match and labels that can be trusted.
+"""Reads the input into partitions of whole spectra, with one row per match and checked labels.
 
 Most input is read once. Where the whole of it shows that a part was misread, it is read again.
 """
@@ -36,8 +36,9 @@ Tasks = Sequence[Sequence[Span | FrameSpan]]
 class Input:
     matches: Dataset
     layout: PsmLayout
-    """The first source's, which speaks for all."""
+    """That of the first source."""
     roles: tuple[str, ...]
+    """The canonical columns, such as "proteins", that any source has."""
     features: tuple[str, ...]
     guessed_features: bool
     """Whether the features are just the numeric columns: neither the caller's nor a PIN's."""
@@ -50,9 +51,9 @@ class Input:
     inputs: dict[str, dict[str, object]]
     """Each file's path and size, by its name."""
     carried: dict[str, pl.DataType]
-    """The precursor's columns that the input gives, and the kept ones."""
+    """The columns that are passed on to the result: the precursor's, and those of `keep`."""
     derive: Step | None = None
-    """Adds the features that are computed, to whichever matches need them."""
+    """Adds the context features to a frame of matches. They are computed when needed."""
 
     @property
     def n_rows(self) -> int:
@@ -80,7 +81,7 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
             matches, runs, surveyed = _gather_spectra(matches, parsed, counts, columns)
             if (mended := spectra.mend_keys(counts, runs, surveyed, mends)) == mends:
                 break
-        del matches  # which frees it before the next reading
+        del matches  # free its memory before reading again
         mends = mended
 
     layout, features = parsed.layouts[0], _features(parsed, columns, where)
@@ -93,7 +94,8 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     carried = common_types(parsed.carried_types)
     require(
         "charge" in carried or all(x.derived_group != "charge" for x in parsed.layouts),
-        f"{where} gives no charge, so group_col cannot go by it. Add a column named charge.",
+        f"{where} gives no charge, so `group_col` cannot group by it. "
+        "Add a column named 'charge'.",
     )
     with_rows = set(counts["source"])
     return Input(
@@ -115,13 +117,15 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
 def _read(
     engine: Engine, tasks: Tasks, columns: PsmColumns, mends: Mends, where: str
 ) -> tuple[Parsed, pl.DataFrame]:
-    """Also the counts by source and run."""
+    """The parsed input, and its counts by source and run."""
     sizes = {"block": engine.budget.block_bytes, "full": chunk_bytes(engine, len(tasks))}
     parsed = Parsed.merged(
         engine.map("Reading", parse, tasks, columns=columns, mends=mends, **sizes)
     )
     if not parsed.chunks:
-        raise MissingLabelsError(f"{where}: there are no matches to read.")
+        raise MissingLabelsError(
+            f"{where}: there are no matches to read. Check that the search finished."
+        )
     counts = pl.concat(parsed.counts).group_by("source", "given_run", "run", "run_key").sum()
     return parsed, counts
 
@@ -153,7 +157,7 @@ def _gather_spectra(
 
 
 def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...]:
-    """Those that were asked for, or else the columns that hold numbers. All files need them."""
+    """The features asked for, or else the columns that hold numbers. Every file must have them."""
     features: dict[str, tuple[str, str]] = {}
     own: list[set[str]] = []
     for layout in parsed.layouts:
@@ -164,18 +168,19 @@ def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...
                 features.setdefault(column, (name, layout.where))
     require(
         features or columns.features is not None,
-        f"{where} has no numeric column to learn from. For a finished score, use evaluate.",
+        f"{where} has no numeric column to learn from. Add the search engine's scores or, to get "
+        "q-values for a finished score, use `evaluate`.",
     )
     for layout, present in zip(parsed.layouts, own, strict=True):
         for column, (name, holder) in features.items():
             require(
                 column in present or is_charge_indicator(name),
                 f"{layout.where} lacks the numeric column {name!r}, which {holder} has. "
-                "Name the features that all files share, or rescore the files apart.",
+                "Name those that all files share in `feature_cols`, or rescore the files apart.",
             )
     chosen = tuple(name for name, _ in features.values())
     n_rows = sum(int(counts["n_matches"].sum()) for counts in parsed.counts)
-    # NaN is how pandas writes an empty cell.
+    # A column of nothing but NaN parses as numbers, but is as good as empty.
     filled = (n for n in chosen if columns.features is not None or parsed.missing[n] < n_rows)
     return tuple(filled) or chosen
 
@@ -183,7 +188,10 @@ def _features(parsed: Parsed, columns: PsmColumns, where: str) -> tuple[str, ...
 def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
     notes = []
     if mixed := sorted(name for name, n in parsed.texts.items() if 10 * parsed.numbers[name] >= n):
-        notes.append(f"No features, as they hold text among their numbers: {listing(mixed)}.")
+        notes.append(
+            f"Not used as features, because they hold text among their numbers: {listing(mixed)}. "
+            "To use one, leave its cells empty where there is no number."
+        )
     if relabelled := int(runs["n_relabelled"].sum()):
         notes.append(
             f"{relabelled:,} matches were labelled decoys but list a target protein, so they count "
@@ -192,13 +200,17 @@ def _notes(parsed: Parsed, runs: pl.DataFrame) -> list[str]:
     if (unlisted := runs["n_unlisted"].sum()) and "proteins" in parsed.layouts[0].roles:
         notes.append(
             f"{unlisted:,} decoy matches name no protein. Each of their peptides counts as a decoy "
-            "protein, so protein q-values err on the high side."
+            "protein, so protein q-values may be too high. Keep the decoys' proteins in the input."
         )
     if 0 < (uncharged := runs["n_uncharged"].sum()) < runs["n_rows"].sum():
-        notes.append(f"{uncharged:,} rows give no charge, so the table precursors leaves them out.")
+        notes.append(
+            f"{uncharged:,} rows give no charge, so they are left out of the table 'precursors'. "
+            "The other tables include them."
+        )
     if runs["n_merged"].sum():
         notes.append(
-            f"The input has a row for each match and protein: {runs['n_rows'].sum():,} rows are "
-            f"{runs['n_matches'].sum():,} matches. A match with any target protein is a target."
+            f"The input repeats a match for each of its proteins, so {runs['n_rows'].sum():,} rows "
+            f"were merged into {runs['n_matches'].sum():,} matches. A match with any target "
+            "protein counts as a target."
         )
     return notes

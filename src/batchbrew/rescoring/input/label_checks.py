@@ -28,17 +28,23 @@ def refuse_one_sided(
     paths: Mapping[str, str],
     has_tag: bool,
 ) -> None:
+    """Refuse input that lacks targets or decoys, as a whole or in a sizeable part of its runs."""
     rows, decoys, label = runs["n_matches"], runs["n_decoys"], label_source(roles)
     if not decoys.sum():
-        remedy = ", or check decoy_pattern" if has_tag else ", or give their tag as decoy_pattern"
-        remedy *= "proteins" in roles
-        remedy += ", or name the label with is_decoy_col" * ("is_decoy" not in roles)
+        remedies = ["Search with decoys and keep them"]
+        if "proteins" in roles:
+            remedies += ["check `decoy_pattern`" if has_tag else "give their tag as `decoy_pattern`"]
+        if "is_decoy" not in roles:
+            remedies += ["name the label's column with `is_decoy_col`"]
         raise MissingLabelsError(
             f"{where}: {label} marks no decoys, so there is no way to estimate an error rate. "
-            f"Search with decoys and keep them{remedy}."
+            f"{', or '.join(remedies)}."
         )
     if decoys.sum() == rows.sum():
-        raise MissingLabelsError(f"{where}: {label} marks no targets.")
+        raise MissingLabelsError(
+            f"{where}: {label} marks no targets, so there is nothing to accept. Check the labels "
+            "or, if targets and decoys were searched apart, give the targets' files too."
+        )
     one_sided = runs.filter(((decoys == 0) | (decoys == rows)) & (rows >= _TOO_SMALL_TO_TELL))
     total = int(one_sided["n_matches"].sum())
     if total < _SIZEABLE_RUN:
@@ -50,7 +56,7 @@ def refuse_one_sided(
             f"{worst['n_matches']:,} matches of run {worst['run']!r} as "
             f"{'decoys' if worst['n_decoys'] else 'targets'}, "
             "which would make the q-values wrong. Leave the run out or, if targets and decoys were "
-            "searched apart, pair their runs with pair_pattern."
+            "searched apart, pair their runs with `pair_pattern`."
         )
 
 
@@ -60,7 +66,7 @@ def refuse_swapped(
     roles: Mapping[str, str],
     where: str,
 ) -> None:
-    """Look at all runs that might be swapped, and alone at the likeliest of them."""
+    """Test the runs that have many decoys: all together, and then the likeliest one alone."""
     rows, decoys = pl.col("n_matches"), pl.col("n_decoys")
     suspects = runs.filter(decoys >= _SUSPECT_SHARE * rows).sort(
         (2 * decoys - rows) / rows.sqrt(), "run", descending=True
@@ -76,7 +82,7 @@ def refuse_swapped(
             swapped <= 10 * given,
             f"{where}: the labels look swapped{place}, as the decoys outscore the targets. They "
             f"come from {label_source(roles)}. True or 1 is read as a target in a column named "
-            "label or is_target, and as a decoy in any other. Rename the column or correct it.",
+            "'label' or 'is_target', and as a decoy in any other. Rename the column or correct it.",
         )
 
 
@@ -89,8 +95,8 @@ def _draw(matches: pl.LazyFrame, runs: pl.DataFrame, share: float) -> pl.DataFra
 
 
 def _most_passing(columns: Sequence[np.ndarray], is_decoy: np.ndarray) -> int:
-    """How many targets the best feature passes, in either direction. Chance passes a few."""
-    most = 4
+    """How many targets the best feature passes, in either direction."""
+    most = 4  # as many can pass by chance
     for values in columns:
         targets, decoys = (np.sort(values[np.isfinite(values) & f]) for f in (~is_decoy, is_decoy))
         for ranked in ((targets, decoys), (-targets[::-1], -decoys[::-1])):

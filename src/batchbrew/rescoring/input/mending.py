@@ -1,4 +1,7 @@
-"""What the whole input shows about how to read it. Counts decide, so partitions do not matter."""
+"""Corrections for a second reading, where the input as a whole shows that it was misread.
+
+They follow from counts alone, so they do not depend on how the input was partitioned.
+"""
 
 import re
 from collections import Counter, defaultdict
@@ -25,9 +28,9 @@ col = pl.col
 def mend_reading(
     parsed: Parsed, counts: pl.DataFrame, paths: Mapping[str, str], asked: PsmColumns, mends: Mends
 ) -> Mends:
-    """Labels come first, since pairs of files are known by theirs."""
+    """Labels are mended before runs, since the labels show which files are a target-decoy pair."""
     if strays := _with_stray_text(parsed):
-        return replace(mends, numeric=strays)  # reading again names the line
+        return replace(mends, numeric=strays)  # the next reading then fails, naming the line
     if (labelled := _mend_labels(parsed, counts, asked, mends)) != mends:
         return labelled
     return mends if asked.names("run") else replace(mends, run_names=_distinct_runs(counts, paths))
@@ -51,7 +54,7 @@ def _mend_labels(parsed: Parsed, counts: pl.DataFrame, asked: PsmColumns, mends:
     is_unknown = 2 * sources["n_untagged"].sum() > sources["n_decoys"].sum()
     if is_unknown and not (asked.decoy_pattern or mends.tag) and (tag := _unusual_tag(parsed)):
         return replace(mends, tag=tag)
-    # Few real peptides are also decoys. Where many seem to be, the lists were misunderstood.
+    # Few decoys are also in a target protein. If many seem to be, trust the labels over the lists.
     standing = (col("n_relabelled") > _MOST_SHARED_DECOYS * given) & (given >= _ENOUGH_DECOYS)
     tagged = col("n_untagged").is_between(1, 0.15 * given)
 
@@ -71,7 +74,10 @@ def _unusual_tag(parsed: Parsed) -> str | None:
 
 
 def _distinct_runs(counts: pl.DataFrame, paths: Mapping[str, str]) -> dict[str, str]:
-    """Two files are one run only if they are the halves of a search, or parts of a dataset."""
+    """New names for runs that several files name alike, by `source<tab>run`.
+
+    Files share a run only as the targets and the decoys of one search, or as parts of a dataset.
+    """
     names = {}
     n_runs = Counter(counts["source"])
     shared = counts.filter(col("given_run").is_duplicated()).sort("given_run", "source")
@@ -86,7 +92,7 @@ def _distinct_runs(counts: pl.DataFrame, paths: Mapping[str, str]) -> dict[str, 
 
 
 def _searches(holders: pl.DataFrame) -> Iterator[tuple[str, str]]:
-    """Each source with the name of its search, which the halves of a pair share."""
+    """Each source with the name of its search, which a target file and its decoy file share."""
     share = (col("n_decoys") + col("n_relabelled")) / col("n_matches")
     half = pl.when(share == 0).then(pl.lit("target")).when(share > 0.9).then(pl.lit("decoy"))
     halves = dict(holders.select("source", half).iter_rows())
@@ -107,28 +113,31 @@ def mend_notes(mends: Mends) -> list[str]:
     if mends.standing_labels:
         notes.append(
             f"Over a third of the decoys of {listing(mends.standing_labels, 3)} list a protein "
-            "without the decoy tag. Their labels were kept. Check the protein lists, or give "
-            "decoy_pattern."
+            "without the decoy tag. Their labels were kept, so they count as decoys. Check the "
+            "protein lists, or give the tag as `decoy_pattern`."
         )
     if mends.run_names:
         runs = dict.fromkeys(key.partition("\t")[2] for key in mends.run_names)
         notes.append(
-            f"Several files name the run {listing(runs, 3)}, so each file's is a run of its own. "
-            "If they are parts of one run, name its column with run_col."
+            f"Several files name the run {listing(runs, 3)}. They were taken as separate runs, so "
+            "their matches do not compete. If they are parts of one run, name the run's column "
+            "with `run_col`."
         )
     if mends.run_patterns:
         notes.append(
-            f"In {listing(mends.run_patterns, 3)}, matches of one scan number have identifiers "
-            "that name different runs, so the runs were taken from the identifiers."
+            f"In {listing(mends.run_patterns, 3)}, matches with the same scan number have "
+            "identifiers that name different runs. The runs were taken from the identifiers, so "
+            "those matches do not compete. To overrule this, name the run's column with `run_col`."
         )
     if mends.peptide_masses:
         notes.append(
-            f"In {listing(mends.peptide_masses, 3)}, ExpMass equals CalcMass. It is the peptide's "
-            "mass and not the precursor's, so all matches of a scan compete."
+            f"In {listing(mends.peptide_masses, 3)}, ExpMass equals CalcMass, so it cannot tell "
+            "the precursors of a scan apart. All matches of a scan compete, and the best is kept."
         )
     if mends.doubtful_runs:
         notes.append(
-            f"In {listing(mends.doubtful_runs, 3)}, the identifiers of those matches seem to name "
-            "different runs. If the file does hold several runs, split it or add a run column."
+            f"In {listing(mends.doubtful_runs, 3)}, matches with the same scan number have "
+            "identifiers that seem to name different runs. They compete all the same, so matches "
+            "are lost if the file does hold several runs. Then split it, or add a column 'run'."
         )
     return notes

@@ -1,4 +1,4 @@
-"""One row per match and protein, to one match with a list of proteins."""
+"""Merges the rows that repeat a match for each of its proteins into one with a list of them."""
 
 import re
 
@@ -26,7 +26,7 @@ def one_row_per_match(rows: pl.DataFrame, keys: np.ndarray) -> pl.DataFrame | No
         .filter(pl.col("match").is_duplicated())
         .collect()
     )
-    # A target row speaks for the match, and then the one with the most tryptic ends and the like.
+    # Keep a target row if there is one, and then the highest features, such as most tryptic ends.
     order = ["is_decoy", *sorted(features), "psm_id", "proteins"]
     merged = (
         repeated.lazy()
@@ -51,7 +51,7 @@ def one_row_per_match(rows: pl.DataFrame, keys: np.ndarray) -> pl.DataFrame | No
 
 
 def _list_proteins() -> pl.Expr:
-    """The rows name several proteins, or one in which the peptide occurs several times."""
+    """Whether the rows name several proteins, or one that has the peptide several times."""
     is_repeated = pl.all_horizontal(pl.col("psm_id", "is_decoy").n_unique() == 1)
     return (pl.col("proteins").n_unique() > 1) | (is_repeated & (pl.col("proteins") != "").all())
 
@@ -62,7 +62,7 @@ def _united(lists: pl.Expr) -> pl.Expr:
 
 
 def _agree(features: list[str]) -> pl.Expr:
-    """Whether the rows have the same scores, as those with a placeholder for a peptide do not.
+    """Whether the rows have the same scores. Distinct matches with a placeholder peptide do not.
 
     Whole numbers may differ, as positions in the protein do, and so may a few of the others.
     """

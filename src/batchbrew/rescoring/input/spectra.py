@@ -1,4 +1,6 @@
-"""The stage that sees whole spectra first: it merges rows, counts, and tests the spectrum key."""
+"""The first stage with whole spectra. It merges repeated rows, counts spectra, and checks that
+matches with one scan number do belong to one spectrum.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,9 +38,9 @@ class Surveyed:
     merged: Piece | None = None
     """The partition with one row per match, if it had more."""
     runs: pl.DataFrame | None = None
-    """By run, what makes fewer scans and spectra than rows. None if nothing does."""
+    """By run, the counts that turn rows into matches, spectra and scans. None if all are equal."""
     names: pl.DataFrame | None = None
-    """By run and pattern, how often identifiers fit it, and how often they then disagree."""
+    """By run and pattern: the identifiers that fit, and the scans where they name several runs."""
 
 
 def survey(partition: Partition, store: Store, shares: pl.DataFrame) -> Surveyed:
@@ -132,12 +134,13 @@ def run_counts(runs: pl.DataFrame, surveyed: Sequence[Surveyed]) -> pl.DataFrame
 def mend_keys(
     counts: pl.DataFrame, runs: pl.DataFrame, surveyed: Sequence[Surveyed], mends: Mends
 ) -> Mends:
-    """`counts` is by source and run."""
+    """Corrections to what tells spectra apart: mass and run. `counts` is by source and run."""
     sources = counts.select("run_key", "source")
     is_peptides = (col("n_peptide_masses") >= 0.99 * col("n_rows")) & (col("n_further_masses") > 0)
     massless = {*mends.peptide_masses, *runs.filter(is_peptides).join(sources, "run_key")["source"]}
     patterns = _run_patterns(surveyed, sources)
-    # A file that is wrong about its masses may be so about its names. Competition errs safely.
+    # Without true masses, nothing confirms that the identifiers name different runs. Such a file
+    # stays one run, since too much competition only loses matches.
     return replace(
         mends,
         peptide_masses=tuple(sorted(massless)),
@@ -177,6 +180,6 @@ def refuse_crowded_scans(runs: pl.DataFrame, roles: Mapping[str, str], where: st
         raise InputError(
             f"{where}: {run['largest_scan']:,} of the {run['n_matches']:,} matches of run "
             f"{run['run']!r} have the same value in column {roles['spectrum_id']!r}, so they would "
-            "be one spectrum. Name the column that tells spectra apart with spectrum_id_col"
+            "be one spectrum. Name the column that tells spectra apart with `spectrum_id_col`"
             f"{example * (other != roles['spectrum_id'])}."
         )

@@ -32,7 +32,7 @@ class Database:
     def proteins_of(self, peptides: Dataset, decoy_pattern: str | None) -> pl.DataFrame:
         """One row per `name`. A decoy is looked up as its target, so that both are treated alike.
 
-        `unit` is its gene, or else the protein itself.
+        `unit` is what gene groups are made of: the protein's gene or, lacking one, its own name.
         """
         named = peptides.map(_names).collect(_NAME).group_by("name").agg(col("is_target").any())
         named = named.sort("name")
@@ -54,7 +54,7 @@ class Database:
             f"{self.files} has only {wanted['is_found'].sum():,} of the {wanted.height:,} target "
             f"proteins. The matches name {listing(missing, _EXAMPLES)}, "
             f"and its entries are {listing(known, _EXAMPLES)}. Give the database that was "
-            "searched, or leave fasta out.",
+            "searched, or leave `fasta` out.",
         )
         return proteins
 
@@ -100,10 +100,11 @@ def with_descriptions(
 def _accepted_by_protein(peptides: pl.LazyFrame, fdr: float) -> pl.LazyFrame:
     accepted = peptides.filter(~col("is_decoy"), col("qvalue") <= fdr)
     names = col("proteins").str.split(LIST_SEPARATOR)
-    return accepted.select(_as_weighed(col("peptide")), name=names).explode("name")
+    return accepted.select(_i_as_l(col("peptide")), name=names).explode("name")
 
 
-def _as_weighed(sequence: pl.Expr) -> pl.Expr:
+def _i_as_l(sequence: pl.Expr) -> pl.Expr:
+    """Isoleucine and leucine have one mass, so a search cannot tell them apart."""
     return sequence.str.replace_all("I", "L", literal=True)
 
 
@@ -112,7 +113,7 @@ def _gathered(pairs: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _coverage(proteins: pl.LazyFrame) -> pl.LazyFrame:
-    sequence, start, end = _as_weighed(col("sequence")), col("start"), col("end")
+    sequence, start, end = _i_as_l(col("sequence")), col("start"), col("end")
     return (
         proteins.drop_nulls("sequence")
         .select(

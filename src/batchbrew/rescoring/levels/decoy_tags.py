@@ -14,7 +14,7 @@ _SAMPLE_LISTS = 2000
 
 
 def checked_pattern(lists: pl.DataFrame, given: str | None) -> str | None:
-    """The caller's pattern, unless it fits the targets. Without one, that which the lists show."""
+    """The caller's pattern, refused if it matches most targets, or else an inferred one."""
     is_decoy, proteins = lists["only_decoys"], lists["proteins"]
     decoys, targets = proteins.filter(is_decoy), proteins.filter(~is_decoy)
     if not given:
@@ -24,7 +24,8 @@ def checked_pattern(lists: pl.DataFrame, given: str | None) -> str | None:
     is_plain = untagged(members["proteins"], given) == members["proteins"]
     require(
         targets.is_empty() or 2 * members["index"].filter(is_plain).n_unique() > len(targets),
-        f"decoy_pattern {given!r} matches most target proteins. Give the decoy tag.",
+        f"`decoy_pattern` {given!r} matches most target proteins. Give a pattern that only the "
+        "decoys' accessions match, such as '^DECOY_'.",
     )
     return given
 
@@ -66,9 +67,9 @@ def _sample(lists: pl.Series) -> list[list[str]]:
 
 
 def with_decoy_proteins(is_decoy: str) -> pl.Expr:
-    """The proteins, with one of its own for each decoy peptide that has none.
+    """The protein lists, with a made-up protein for each decoy peptide that lists none.
 
-    Without them nothing would stand for the wrong target proteins.
+    Without decoy proteins, the number of wrong target proteins could not be estimated.
     """
     is_unlisted = pl.col(is_decoy) & (pl.col("proteins") == "")
     return pl.when(is_unlisted).then("decoy:" + pl.col("peptide")).otherwise("proteins")

@@ -17,7 +17,7 @@ class _PairColumns:
     known = ("target", "decoy", "decoy(s)")
 
     def resolve(self, header: Header) -> RoleLayout:
-        remedy = "A file of pairs has the columns target and decoy."
+        remedy = "The file of `pairs` needs the columns 'target' and 'decoy'."
         names = header.need(remedy, "target"), header.need(remedy, "decoy", "decoy(s)")
         return RoleLayout(
             dict(zip(("target", "decoy"), names, strict=True)), dict.fromkeys(names, pl.String())
@@ -31,7 +31,7 @@ def _read_pairs(sources: Sequence[Source]) -> pl.DataFrame:
         sequences = [batch.filled(name, "a peptide") for name in layout.roles.values()]
         keys = [hash_text(text.clone().scatter(*without_modifications(text))) for text in sequences]
         tables.append(pl.DataFrame(keys, tables[0].schema, orient="col"))
-    require(sum(map(len, tables)), f"{sources[0].path} holds no pairs.")
+    require(sum(map(len, tables)), f"{sources[0].path} holds no pairs. Leave `pairs` out to pair peptides by composition.")
     return pl.concat(tables).group_by("peptide_key").min().sort("peptide_key")
 
 

@@ -1,4 +1,7 @@
-"""Protein lists to partitions that can be grouped apart, since they share no protein or twin."""
+"""Divides protein lists into partitions that can be grouped independently.
+
+No two partitions share a protein, or hold a target and its decoy twin between them.
+"""
 
 from dataclasses import replace
 
@@ -19,7 +22,7 @@ _COPIES_OF_LINKS = 7
 
 
 def by_component(lists: Dataset, decoy_pattern: str | None) -> Dataset:
-    """Each partition finds its own components, and these merge in a tree, at a row per protein."""
+    """Each partition finds its own components. These tables, a row per protein, merge in pairs."""
     if busy_buckets(lists.engine, lists.size) == 1:
         return lists.gathered(_NAME)
     found = lists.map(_links, pattern=decoy_pattern).map(_components).checkpoint(_NAME)
@@ -39,7 +42,7 @@ def _nodes(accessions: pl.Series, pattern: str | None) -> np.ndarray:
 
 
 def _links(lists: pl.LazyFrame, pattern: str | None) -> pl.DataFrame:
-    """From each protein of a list to its first."""
+    """A link from each protein of a list to the list's first protein."""
     names, sizes, numbers = accessions_of(lists.select("proteins").collect().to_series())
     nodes = _nodes(names, pattern)[numbers]
     firsts = nodes[np.cumsum(sizes) - sizes]
@@ -48,7 +51,7 @@ def _links(lists: pl.LazyFrame, pattern: str | None) -> pl.DataFrame:
 
 def _components(links: pl.LazyFrame) -> pl.DataFrame:
     """One link for each node, to the lowest one that it is connected with."""
-    from scipy.sparse import coo_array  # slow to import, and small jobs do without
+    from scipy.sparse import coo_array  # slow to import, and small jobs never get here
     from scipy.sparse.csgraph import connected_components
 
     ends = np.concatenate(links.collect().get_columns())
@@ -56,7 +59,7 @@ def _components(links: pl.LazyFrame) -> pl.DataFrame:
     keys, edges = ends[nodes.firsts], np.split(nodes.numbers, 2)
     graph = coo_array((np.ones(len(ends) // 2, bool), edges), shape=(len(nodes),) * 2)
     labels = connected_components(graph, directed=False)[1]
-    # The lowest of many hashes is small, but its low bits, which choose the bucket, are even.
+    # The lowest of many hashes is small, but its low bits, which choose the bucket, are uniform.
     lowest = np.unique(labels, return_index=True)[1]
     return pl.DataFrame({"node": keys, "component": keys[lowest][labels]})
 

@@ -17,7 +17,7 @@ _BLOCK_LINKS = 200_000  # one graph can hold most of a cohort, so temporaries co
 
 
 def accessions_of(lists: pl.Series) -> tuple[pl.Series, np.ndarray, np.ndarray]:
-    """The distinct names, each list's length, and its names by number, list after list."""
+    """The distinct names, each list's length, and all lists end to end as places in the names."""
     members = lists.str.split(LIST_SEPARATOR)
     accessions = members.explode(empty_as_null=False)
     named = Grouping.of(accessions.hash().to_numpy())
@@ -59,9 +59,10 @@ class Graph:
         return cls(*_halves(links), names, is_decoy, twins)
 
     def merged(self, n_lists: int) -> tuple[np.ndarray, np.ndarray]:
-        """Merge each protein into the largest one that has all its peptides, in the first lists.
+        """Merge each protein into the largest that has all its peptides, by the first `n_lists`.
 
-        Gives each protein's group (-1 without a link), and whether it has all that group's lists.
+        Gives each protein's group (-1 if it is in none of them), and whether it is a leading
+        protein: one that has all the lists of its group.
         """
         end = np.searchsorted(self.lists, np.int32(n_lists))
         lists, proteins = self.lists[:end], self.proteins[:end]
@@ -114,18 +115,19 @@ def _blocks(length: int) -> Iterator[slice]:
 
 
 def _counts(numbers: np.ndarray, length: int) -> np.ndarray:
-    """`np.bincount`, without its wider copy of the numbers."""
+    """As `np.bincount`, which would first copy the numbers to 64 bits."""
     counts = np.zeros(length, int)
     np.add.at(counts, numbers, 1)
     return counts
 
 
 def _packed(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """Two 32-bit numbers in one integer, so that one sort orders by both."""
     return major.astype(int) << 32 | minor
 
 
 def _halves(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Views of the major and the minor numbers."""
+    """The inverse of `_packed`, without a copy."""
     minor, major = packed.astype("<i8", copy=False).view("<i4").reshape(-1, 2).T
     return major, minor
 
@@ -141,8 +143,8 @@ def _twins(bases: np.ndarray, is_decoy: np.ndarray) -> np.ndarray:
 def _first_supersets(links: np.ndarray, degree: np.ndarray) -> np.ndarray:
     """For each protein, the lowest-numbered one that is in all of its lists. Reorders `links`.
 
-    That one is in its shortest list too. Proteins walk down theirs in step, at the furthest to
-    themselves.
+    That one must be in the protein's shortest list. So all proteins walk down their shortest
+    lists in step, and each stops at the first superset, or at itself.
     """
     lists, proteins = _halves(links)
     sizes, members = _counts(lists, lists.max(initial=0) + 1), proteins.copy()

@@ -21,7 +21,6 @@ from batchbrew.stats.segments import segment_starts
 
 _PART_BYTES = 4 << 20
 _ORDER = ("score", "tie", "list_key")
-_COUNTS = ("n_psms",)
 
 
 def lowest_passing() -> pl.Expr:
@@ -31,20 +30,21 @@ def lowest_passing() -> pl.Expr:
 
 @dataclass
 class Inference:
-    """On whole components of the graph. Only the cut for regrouping depends on the others."""
+    """Grouping within whole components of the graph. Only the cut for regrouping is global."""
 
     lists: pl.DataFrame
     """Best first."""
     graph: Graph
     groups: np.ndarray
+    """Each protein's group before regrouping."""
     leading: np.ndarray
-    """For each protein, as all the lists have it."""
+    """Whether each protein has all the lists of that group."""
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], decoy_pattern: str | None) -> "Inference":
         """The text of the lists is read a part at a time, and only numbers are kept of it."""
         parts = [Partition(part) for part in bundles(pieces, attrgetter("size"), _PART_BYTES)]
-        narrow = [part.read([*_ORDER, *_COUNTS]) for part in parts]
+        narrow = [part.read([*_ORDER, "n_psms"]) for part in parts]
         firsts, lists = np.cumsum([0, *map(len, narrow)]).tolist(), pl.concat(narrow)
         del narrow
         order = lists.select(pl.arg_sort_by(_ORDER, descending=True)).to_series()
@@ -61,7 +61,7 @@ class Inference:
         return self._rows(_pick(self.graph, self.groups, self.leading)[1])
 
     def final_groups(self, cut: float | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The winning groups, each known by the key of its `best_list`, and that of each list.
+        """The winning groups, and which lists belong to them. `best_list` identifies a group.
 
         `cut` is the `lowest_passing` of all first groups. It can be None if they are all here.
         """
@@ -79,13 +79,10 @@ class Inference:
         place_of = np.full(2 * len(groups) + 1, len(kept))  # one past the end, for the losers
         place_of[group_of_list[kept]] = np.arange(len(kept))
         places, keys = place_of[group_of_list], self.lists["list_key"]
-        counts = {
-            name: np.bincount(places, self.lists[name].to_numpy())[: len(kept)].astype(int)
-            for name in _COUNTS
-        }
+        n_psms = np.bincount(places, self.lists["n_psms"].to_numpy())[: len(kept)].astype(int)
         names = _names(graph.names, place_of[groups], len(kept))
         name = names.str.replace_all(LIST_SEPARATOR, ";", literal=True)
-        table = self._rows(kept).with_columns(names, protein=name, best_list=keys[kept], **counts)
+        table = self._rows(kept).with_columns(names, protein=name, best_list=keys[kept], n_psms=n_psms)
         is_owned = places < len(kept)
         owners = {"list_key": keys.filter(is_owned), "best_list": keys[kept[places[is_owned]]]}
         return table.sort("score", "protein", descending=[True, False]), pl.DataFrame(owners)

@@ -17,7 +17,10 @@ class Boosted:
     fold: Fold
     passed: int
     passed_linear: int
-    """Targets that each score passes on the training rows' inner split."""
+    """The targets that the boosted and the linear score pass on held-out training rows.
+
+    Where the two cannot be compared, 0 and 1 keep the linear score, and 1 and 0 replace it.
+    """
 
 
 def boost_fold(
@@ -29,7 +32,10 @@ def boost_fold(
     estimator: Any,
     checks: bool,
 ) -> Boosted:
-    """`features` are `fold.extended`. `estimator` is the caller's, or None for boosted trees."""
+    """`features` come from `fold.extended`. `estimator` is the caller's, or None for boosted trees.
+
+    `checks` also compares trees and linear score, fitting on each `inner_half` to score the other.
+    """
     linear = features[-2]
     is_target = np.arange(len(linear)) < labels.n_targets
     rows = np.arange(len(linear))

@@ -1,4 +1,4 @@
-"""A trained model on its own sample: what leaks the label, and what rescoring gains."""
+"""Checks of a model on its training sample: which features leak the label, and what it gains."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,15 +17,17 @@ from batchbrew.rescoring.training import leaks
 from batchbrew.rescoring.training.leaks import CLEAR_EXCESS, Ranking
 from batchbrew.rescoring.training.model import Model, is_training_decoy
 from batchbrew.rescoring.training.sample import Trainer, sample_columns
-from batchbrew.rescoring.training.witnesses import (
+from batchbrew.rescoring.training.single_features import (
     EVEN_SHARE,
-    call_witnesses,
-    culprit,
-    innocent_share,
+    best_single_features,
+    leaking_feature,
+    explained_decoy_share,
 )
 from batchbrew.stats.linear import weighted_sum
 
-_FILTERED_SHARE = 0.8
+AT_ONE_PERCENT, NEAR_ONE_PERCENT = np.s_[9:10], np.s_[4:30]
+"""The places of 1% FDR, and of 0.5% to 3%, in the counts of `Findings.gain`."""
+_FILTERED_SHARE = 0.8  # with more decoys than this among wrong matches, the targets were filtered
 _CONTEXT_FEATURES = {*protein.FEATURES, *(name for kind in CONTEXTS for name in kind.features)}
 
 
@@ -34,41 +36,44 @@ class Findings:
     leaking: list[int]
     """Places among the model's features."""
     is_complete: bool
+    """False if the input looks filtered, so that a leak could go unseen."""
     notes: list[str]
     gain: dict[str, Any]
-    """What the sample accepts before and after rescoring."""
+    """What the sample accepts before and after rescoring, by level and FDR."""
 
 
 @dataclass(frozen=True)
-class Case:
+class Subject:
+    """A model, and the sample to examine it on."""
+
     model: Model
     sample: Piece
     trainer: Trainer
     looks_filtered: bool
-    holed: tuple[int, ...]
-    """The features that have missing cells."""
+    incomplete: tuple[int, ...]
+    """The places of the features that have missing cells."""
 
 
 def examine(engine: Engine, data: Input, model: Model, sample: Piece, trainer: Trainer) -> Findings:
-    holed = tuple(place for place, name in enumerate(model.features) if name in data.filled_cells)
-    case = Case(model, sample, trainer, data.looks_filtered, holed)
-    first, second = engine.map("Checking", _assess, [True, False], case=case)
+    incomplete = tuple(place for place, name in enumerate(model.features) if name in data.filled_cells)
+    subject = Subject(model, sample, trainer, data.looks_filtered, incomplete)
+    first, second = engine.map("Checking", _assess, [True, False], subject=subject)
     used = [name for name, weight in zip(model.features, model.start, strict=True) if weight]
     gain = {"n_matches": sample.rows, "start": " and ".join(used)} | first.gain | second.gain
     leaking = first.leaking or ([] if first.notes else second.leaking)
     return Findings(leaking, first.is_complete and not data.looks_filtered, first.notes, gain)
 
 
-def _assess(is_before: bool, store: Store, case: Case) -> Findings:
-    """Two halves that can run side by side: the features on their own, and the model."""
-    sample = case.sample.read()
+def _assess(is_before: bool, store: Store, subject: Subject) -> Findings:
+    """The features before rescoring, or else the model: two tasks that can run side by side."""
+    sample = subject.sample.read()
     columns, sample = sample_columns(sample), split_features(sample)[0]
     if is_before:
-        before = accepted_by(sample, weighted_sum(columns, case.model.start))
-        separating, notes = _copies_of_the_label(sample, columns, case.trainer)
+        before = accepted_by(sample, weighted_sum(columns, subject.model.start))
+        separating, notes = _copies_of_the_label(sample, columns, subject.trainer)
         return Findings(separating, not notes, notes, {"before": before})
-    scores = case.model.score_columns(sample, columns)
-    leak = _leak_in_use(case, sample, columns, scores)
+    scores = subject.model.score_columns(sample, columns)
+    leak = _leak_in_use(subject, sample, columns, scores)
     return Findings(
         [] if leak is None else [leak], True, [], {"after": accepted_by(sample, scores)}
     )
@@ -77,49 +82,51 @@ def _assess(is_before: bool, store: Store, case: Case) -> Findings:
 def _copies_of_the_label(
     sample: pl.DataFrame, columns: np.ndarray, trainer: Trainer
 ) -> tuple[list[int], list[str]]:
-    """The features that all but separate the labels, or a note if a filter made them do so."""
+    """The features that nearly separate the labels, or a note if filtered input explains that."""
     labels = trainer.labels(sample)
     separating = leaks.separating_features(columns, labels.n_targets)
     if not leaks.are_many(separating, len(columns)) or any(
-        witness.is_balanced for witness in call_witnesses(sample, columns, labels, separating)
+        single.is_balanced for single in best_single_features(sample, columns, labels, separating)
     ):
         return separating, []
     names = listing(trainer.features[place] for place in separating)
     return [], [
-        f"Hardly any target is as poor as the median decoy in {names}. The targets look "
-        "filtered beforehand, so leaks cannot be seen. Give the unfiltered search."
+        f"The targets look filtered already: in {names}, hardly any is as poor as the median "
+        "decoy. A feature that favours targets unfairly can then go unnoticed and make q-values "
+        "too low. Give the unfiltered search if you can."
     ]
 
 
 def _leak_in_use(
-    case: Case, sample: pl.DataFrame, columns: np.ndarray, scores: np.ndarray
+    subject: Subject, sample: pl.DataFrame, columns: np.ndarray, scores: np.ndarray
 ) -> int | None:
-    model, ranking = case.model, Ranking.of(sample, scores)
-    if model.reset:  # it has seen its training decoys, and the others count twice
+    """The place of a feature that tells wrong targets from decoys under the model's ranking."""
+    model, ranking = subject.model, Ranking.of(sample, scores)
+    if model.reset:  # only the decoys that it was not trained on are a fair test
         ranking = ranking.among(~is_training_decoy(sample, model.seed))
-    # Filling hides which cells were missing, so the rows with and without them stand alone too.
+    # That a cell is missing can leak too, so rows with and without a value are also tested apart.
     parts = []
-    for place in case.holed:
+    for place in subject.incomplete:
         is_filled = columns[place] == np.float32(model.preparation.median[place])
         parts += [(place, ranking.among(is_filled)), (place, ranking.among(~is_filled))]
 
     def excess(part: Ranking, share: float) -> float:
+        # RESET has dropped half of the decoys.
         return part.decoy_excess(share / (2 - share) if model.reset else share)
 
-    if (
-        max(excess(part, EVEN_SHARE) for part in [ranking, *(part for _, part in parts)])
-        > CLEAR_EXCESS
-    ):
-        # Context is no part of the search, so it cannot vouch that the search is at fault.
+    tested = [ranking, *(part for _, part in parts)]
+    if any(excess(part, EVEN_SHARE) > CLEAR_EXCESS for part in tested):
+        # Only the search's own features can show that an excess comes from the search.
         derived = [place for place, name in enumerate(model.features) if name in _CONTEXT_FEATURES]
-        witnesses = call_witnesses(sample, columns, case.trainer.labels(sample), derived)
-        if (share := innocent_share(witnesses, ranking)) < _FILTERED_SHARE:
+        singles = best_single_features(sample, columns, subject.trainer.labels(sample), derived)
+        if (share := explained_decoy_share(singles, ranking)) < _FILTERED_SHARE:
             if excess(ranking, share) > CLEAR_EXCESS:
-                return culprit(model, sample, columns, witnesses)
+                return leaking_feature(model, sample, columns, singles)
             for place, part in parts:
-                if excess(part, share) > CLEAR_EXCESS + 0.5:  # there may be many parts
+                if excess(part, share) > CLEAR_EXCESS + 0.5:  # stricter, for the many tests
                     return place
-    if case.looks_filtered or model.reset:  # then even the lowest targets are right
+    # The last test needs a sample of wrong targets. In filtered input even the lowest are right.
+    if subject.looks_filtered or model.reset:
         return None
     rows = leaks.lowest_rows(sample, ranking)
     return leaks.worst_leak(columns.take(rows, axis=1), sample["is_decoy"].to_numpy()[rows])

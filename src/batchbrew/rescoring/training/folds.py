@@ -22,12 +22,13 @@ _COST_RANGE = (0.02, 0.3)
 
 
 class Yield(NamedTuple):
-    """What a score passes at the strictest training FDR at which it passes anything.
+    """The targets that a score passes, at the strictest training FDR at which it passes any.
 
-    A larger tuple is a better score.
+    Scores are compared by the first two fields, and larger is better.
     """
 
     strictness: float
+    """Minus the FDR."""
     n_targets: int
     cut: float
 
@@ -43,7 +44,7 @@ class Labels:
     n_targets: int
     train_fdr: float
     spectra: np.ndarray | None = None
-    """Each row's spectrum as a small number, where matches compete."""
+    """Each row's spectrum, numbered from 0. None if no matches compete."""
 
     def winning(self, scores: np.ndarray) -> np.ndarray:
         """The scores, with those of a spectrum's losing matches at minus infinity."""
@@ -53,7 +54,7 @@ class Labels:
         np.maximum.at(best, self.spectra, scores)
         return np.where(scores == best[self.spectra], scores, -np.inf)
 
-    def ranked(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def ranked(self, scores: np.ndarray) -> Ranked:
         """The winning targets' and decoys' scores, rising. In a tie between them, both win."""
         targets, decoys = np.split(scores, [self.n_targets])
         if self.spectra is not None:
@@ -80,7 +81,7 @@ class Labels:
         return direction, passed
 
     def _both_ways(self, columns: np.ndarray) -> Iterator[Ranked]:
-        """One at a time, since together they are twice as large as the sample."""
+        """Each feature's ranking and its reverse. Lazily, as they add up to twice the sample."""
         for values in columns:
             targets, decoys = self.ranked(values)
             yield targets, decoys
@@ -97,14 +98,14 @@ class Labels:
 
 @dataclass(frozen=True)
 class TrainedFold:
-    """A fold's model, and where it puts its own training rows."""
+    """A fold's model, and how it scores its own training rows."""
 
     fold: Fold
     final: Yield
     loosest_fdr: float
     decoy_median: float
     decoy_spread: float
-    """From there to the mean of the best tenth of the winning decoys."""
+    """From the median decoy to the mean of the best tenth of the winning decoys."""
 
 
 def standardise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -122,9 +123,9 @@ def standardise(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def train_fold(
     columns: np.ndarray, labels: Labels, direction: np.ndarray, training: Training | None
 ) -> TrainedFold:
-    """`columns` is features and then ones × rows, targets first. It is standardised in place.
+    """`columns` is features × rows, with ones as the last feature. It is standardised in place.
 
-    Without `training`, and where that gains nothing, the fold scores by the starting `direction`.
+    If `training` is None or gains nothing, the fold scores by the starting `direction`.
     """
     n_targets, n_rows = labels.n_targets, columns.shape[1]
     mean, scale = standardise(columns[:-1])
@@ -158,6 +159,7 @@ def train_fold(
 def _refine(
     columns: np.ndarray, labels: Labels, start: np.ndarray, first: Yield, training: Training
 ) -> tuple[np.ndarray, int, float]:
+    """Refit the SVM until the positives settle. Gives weights, rounds and the loosest FDR used."""
     is_target = np.arange(columns.shape[1]) < labels.n_targets
     signs = np.where(is_target, 1, -1).astype(np.float32)
     # Few positives for each feature call for more regularisation. Tuning it only adds luck.
@@ -185,7 +187,7 @@ def have_cuts(trained: Sequence[TrainedFold], train_fdr: float) -> bool:
 
 
 def on_one_scale(trained: Sequence[TrainedFold], train_fdr: float) -> tuple[Fold, ...]:
-    """All folds' decoys alike: their median at -1, and the FDR cut near 0 if there is one.
+    """Scale every fold so that its median decoy is at -1 and the FDR cut, if any, is near 0.
 
     A fold's own cut rests on a few decoys, and is too noisy to scale it by.
     """
@@ -197,7 +199,7 @@ def on_one_scale(trained: Sequence[TrainedFold], train_fdr: float) -> tuple[Fold
 
 
 def _usual_cut(trained: Sequence[TrainedFold], train_fdr: float) -> float:
-    """In decoy spreads above the median decoy."""
+    """The folds' median FDR cut, in units of `decoy_spread` above the median decoy."""
     cuts = [
         (t.final.cut - t.decoy_median) / t.decoy_spread if t.final.fdr == train_fdr else 0
         for t in trained

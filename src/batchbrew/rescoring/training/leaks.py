@@ -1,7 +1,7 @@
 """Signs that features give the label away. One such feature voids every q-value.
 
-Wrong matches must look alike, be they targets or decoys, and the lowest-scoring matches are all
-wrong. So there no feature may tell the two apart, and decoys may not clearly outnumber targets.
+Wrong targets must look like decoys, and the lowest-scoring matches are all wrong. So among those,
+no feature may tell targets from decoys, and decoys may not clearly outnumber targets.
 """
 
 from collections.abc import Sequence
@@ -26,9 +26,10 @@ _LEAKING_Z = 5
 
 @dataclass(frozen=True)
 class Ranking:
-    """The worst winning match of each peptide, worst first. Its repeats are no new evidence.
+    """One winning match per peptide, since repeats are no new evidence, with the worst first.
 
-    By its best match, a peptide that is also in the sample would leave its decoy alone down there.
+    It is the peptide's worst match. Taking the best would lift out the wrong matches of targets
+    that are also found rightly, and leave a false excess of decoys at the bottom.
     """
 
     rows: np.ndarray
@@ -43,7 +44,7 @@ class Ranking:
         return cls(worst["row"].to_numpy(), worst["is_decoy"].to_numpy())
 
     def decoy_excess(self, share: float = 0.5) -> float:
-        """The most, in standard errors, that decoys exceed this share of the worst peptides."""
+        """By how many standard errors decoys exceed `share` of the n worst peptides, at most."""
         sizes = np.arange(1, len(self.rows) + 1)
         excess = (np.cumsum(self.is_decoy) - share * sizes) / np.sqrt(sizes * share * (1 - share))
         return float(excess[2 * _FEWEST_ROWS - 1 :].max(initial=0))
@@ -61,7 +62,7 @@ class Ranking:
 
 
 def separating_features(columns: np.ndarray, n_targets: int) -> list[int]:
-    """Those with hardly any target beyond their median decoy, as for a copy of the label."""
+    """Features in which hardly any target is as poor as the median decoy, like a copied label."""
     targets, decoys = columns[:, :n_targets], columns[:, n_targets:]
     if decoys.shape[1] < 2 * _FEWEST_ROWS:
         return []
@@ -71,18 +72,18 @@ def separating_features(columns: np.ndarray, n_targets: int) -> list[int]:
 
 
 def are_many(separating: Sequence[int], n_features: int) -> bool:
-    """So many separate the labels mostly when the targets were filtered beforehand."""
+    """Whether so many features separate the labels that filtered targets are the likely cause."""
     return len(separating) >= max(3, n_features / 4)
 
 
 def lowest_rows(matches: pl.DataFrame, ranking: Ranking) -> np.ndarray:
-    """Those below the median decoy, thinned blind to the label where they are many."""
+    """The rows below the median decoy. If they are many, a sample that ignores the label."""
     rows = ranking.rows[ranking.bottom(0.5)]
     return np.sort(rows[np.argsort(matches["peptide_key"].to_numpy()[rows])[:_MOST_ROWS]])
 
 
 def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
-    """The feature that tells the `lowest_rows` apart best, if any does."""
+    """The feature that best tells targets from decoys among the `lowest_rows`, if any does."""
     targets, decoys = columns.compress(~is_decoy, axis=1), columns.compress(is_decoy, axis=1)
     # Twice as many targets means that right matches are among them, and they do differ.
     if not _FEWEST_ROWS <= targets.shape[1] <= 2 * decoys.shape[1]:
@@ -93,14 +94,14 @@ def worst_leak(columns: np.ndarray, is_decoy: np.ndarray) -> int | None:
         spread = auc(np.abs(first - centre), np.abs(second - centre))  # trees can use this too
         gaps.append(max(abs(auc(first, second) - 0.5), abs(spread - 0.5)))
     limit = max(_LEAKING_AUC, _LEAKING_Z * auc_error(targets.shape[1], decoys.shape[1]))
-    del targets, decoys, first, second  # the joint test needs the room
+    del targets, decoys, first, second  # the joint test needs the memory
     return int(np.argmax(gaps)) if max(gaps) > limit else _joint_leak(columns, is_decoy, limit)
 
 
 def _joint_leak(columns: np.ndarray, is_decoy: np.ndarray, limit: float) -> int | None:
-    """The main part of a weighted sum of features that tells them apart on held-out rows.
+    """If a weighted sum of features tells held-out targets from decoys, its largest term.
 
-    A regularised model uses such a leak only faintly, which is enough to double the error.
+    A regularised model uses such a leak only faintly, yet enough to raise the error.
     """
     columns, halves = columns.copy(), np.arange(len(is_decoy)) % 2 == 0
     standardise(columns)
@@ -115,7 +116,7 @@ def _joint_leak(columns: np.ndarray, is_decoy: np.ndarray, limit: float) -> int 
 
 
 def surplus_notes(psms: pl.DataFrame) -> list[str]:
-    """`psms` is a sample of the winners."""
+    """A note if decoys clearly outnumber the worst targets. `psms` is a sample of the result."""
     ranking = Ranking.of(psms, psms["score"].to_numpy())
     worst = ranking.is_decoy[ranking.bottom(0.5)]
     if not len(worst) or worst.mean() < 0.55 or ranking.decoy_excess() < CLEAR_EXCESS:
@@ -123,6 +124,6 @@ def surplus_notes(psms: pl.DataFrame) -> list[str]:
     return [
         f"There are far more decoys than targets among the worst matches: {worst.mean():.0%} of "
         "them, where half are expected. If the targets were filtered or the search had more decoys "
-        "than targets, the q-values are too high. If the score has seen the labels, they are too "
-        "low. Give an unfiltered search with one decoy per target."
+        "than targets, the q-values are too high. If the score was trained on these decoys, they "
+        "are too low. Give an unfiltered search with one decoy per target."
     ]

@@ -43,6 +43,7 @@ class Fold:
     n_iterations: int
     zero: float = 0.0
     unit: float = 1.0
+    """The score is (weighted sum - zero) / unit, which puts all folds on one scale."""
     trees: tuple[Tree, ...] = ()
     estimator: Any = None
     """The caller's own classifier, which cannot be saved."""
@@ -95,14 +96,14 @@ class Model:
     folds_by_spectrum: bool = False
     """Whether all matches of a spectrum take the fold of the one that leads it under `start`."""
     first: "Model | None" = None
-    """For a model with context, the one without, which finds each run's confident matches."""
+    """If this model uses context, the one without it that finds each run's confident matches."""
     reranker: "Model | None" = None
-    """Gives the score of the rollups, from a match's score and its protein context."""
+    """Scores the levels above PSMs, from a match's score and its protein context."""
 
     def score(self, matches: pl.DataFrame, features: pl.DataFrame) -> np.ndarray:
         """Each match's score from the model that never saw its peptide."""
         scores = self._by_run(matches, lambda model, own, rows: model._score(own, features[rows]))
-        if self.first is not None:  # which is the better model for a run that has no context
+        if self.first is not None:  # a run without context is better scored by the first model
             added = [
                 feature_column(name) for name in self.features if name not in self.first.features
             ]
@@ -166,10 +167,12 @@ class Model:
 
     @property
     def is_data(self) -> bool:
+        """Whether it can be saved: it holds no classifier of the caller's."""
         return self.folds[0].estimator is None
 
     @property
     def first_folds(self) -> tuple[Fold, ...]:
+        """The folds of the first repeat."""
         return self.folds[: len(self.folds) // self.n_repeats]
 
     def weights_by_fold(self) -> dict[str, np.ndarray]:
@@ -181,7 +184,8 @@ class Model:
         return pl.DataFrame({"feature": self.features, **self.weights_by_fold()})
 
     def encode(self) -> bytes:
-        require(self.is_data, "A model with a classifier of your own cannot be saved.")
+        require(self.is_data, "A model with a classifier of your own cannot be saved. "
+'Train with `model="boost"` for a non-linear model that can.')
         return documents.encode(
             documents.stamped("model", FORMAT_VERSION, {"model": asdict(self)}), None
         )
@@ -199,11 +203,11 @@ class Model:
         return cls("svm", seed, Preparation.none(features), start, folds, folds_by_spectrum=True)
 
     def with_weights_of(self, edited: "Model") -> "Model":
-        """This model, unless the weights that were written beside it have been changed."""
+        """A weights file also embeds its model. If the user has edited the weights, they apply."""
         require(
             edited.features == self.plain.features,
-            "The features of the weights are not those of the model in the file's third line. "
-            "Remove that line to apply the weights to the features as they are given.",
+            "The weights file names other features than the model in its third line. Remove "
+            "that line to apply the weights to the features without the model's transforms.",
         )
         own, given = (
             np.array([f.as_weights()[1] for f in m.first_folds]) for m in (self.plain, edited)
@@ -224,7 +228,9 @@ class Model:
         try:
             return cls._restore(document["model"])
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"The model in {path} is damaged: {error!r}.") from None
+            raise InputError(
+                f"The model in {path} is damaged: {error!r}. Copy it again, or train a new one."
+            ) from None
 
     @classmethod
     def _restore(cls, content: Mapping[str, Any]) -> "Model":

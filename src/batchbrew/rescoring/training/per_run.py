@@ -37,14 +37,14 @@ def _train_partition(partition: Partition, store: Store, trainer: Trainer) -> di
         for number in range(n_folds):
             trained.append(trainer.train_fold(sample, start, number))
             if 2 * sum(not have_cuts([fold], fdr) for fold in trained) >= n_folds:
-                break  # most folds need a cut
+                break  # half of the folds have no FDR cut, so the run uses the joint model
         else:
             models[key] = trainer.model(start, trained)
     return models
 
 
 def _trainable(rows: pl.DataFrame, training: Training) -> pl.DataFrame:
-    """A fold has an FDR cut only if at least 1 / FDR of its spectra have a target."""
+    """Drop the runs that are too small: an FDR cut takes 1 / FDR targets in each training set."""
     spectra = rows.select("run_key", "is_decoy", spectrum=spectrum_keys(rows))
     n_targets = pl.col("spectrum").filter(~pl.col("is_decoy")).n_unique().over("run_key")
     in_fold = n_targets * (training.n_folds - 1) / training.n_folds

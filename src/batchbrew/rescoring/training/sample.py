@@ -36,13 +36,14 @@ _KEPT = ("run_key", "spectrum_key", "peptidoform_key", "peptide_key", "tie", "is
 
 @dataclass(frozen=True)
 class Start:
-    """What a sample settles before any fold is trained."""
+    """What is decided from the whole sample, before any fold is trained."""
 
     preparation: Preparation
     direction: np.ndarray
     """The best single feature, or the caller's or the file's direction if that passes more."""
     n_positives: int
     counters: list[int]
+    """The places of the features that only number the rows or the scans."""
 
 
 def sample_columns(
@@ -64,7 +65,7 @@ class Trainer:
     seed: int
     estimator: Any = None
     counted_rows: int = 0
-    """The size of the input, where features that just count its rows are to be looked for."""
+    """The input's number of rows, to look for features that only number them. 0 does not look."""
     preparation: Preparation | None = None
     """A saved model's, in place of one that is fitted to the sample."""
 
@@ -109,8 +110,9 @@ class Trainer:
         kept = [place for place in range(len(self.features)) if place not in places]
         require(
             kept,
-            f"Every feature gives the label away ({listing(self.features)}), so no q-value would "
-            "be true. Check how the decoys were made, or set keep_leaks.",
+            f"Every feature ({listing(self.features)}) tells wrong targets from decoys, so the "
+            "q-values would be too low. Check how the decoys were made, or go on regardless with "
+            "`keep_leaks=True`.",
         )
         default = None if self.default_direction is None else self.default_direction[kept]
         default = default if default is not None and default.any() else None
@@ -130,7 +132,7 @@ class Trainer:
         return train_fold(columns, self.labels(sample), start.direction, None)
 
     def task_bytes(self, n_rows: float) -> float:
-        """The most that preparing, training on or examining such a sample holds."""
+        """The peak memory of preparing, training on or examining a sample of this size."""
         n_features = len(self.features)
         cells = _COPIES_OF_SAMPLE[self.training.model] * n_rows * (n_features + 10)
         return 4 * cells + 2 * 8 * n_features**2
@@ -138,7 +140,7 @@ class Trainer:
     def n_repeats(self, start: Start, n_rows: int) -> int:
         """Averaging over assignments of peptides to folds takes out the luck of small input."""
         wanted = round(_STEADY_POSITIVES / max(start.n_positives, 1))
-        width = len(self.features)  # past a hundred, the solver's cost is their square's
+        width = len(self.features)  # past a hundred, the solver's cost grows with the square
         affordable = _REPEATED_CELLS // ((n_rows + width) * width * max(width // 100, 1))
         return max(min(wanted, affordable, _MOST_TRAINED_FOLDS // self.training.n_folds), 1)
 
@@ -146,7 +148,7 @@ class Trainer:
         self, sample: pl.DataFrame, start: Start, number: int | None, fold: Fold, checks: bool
     ) -> Boosted:
         rows, taken = self._training_rows(sample, start, number)
-        # A margin needs every rival, but only their features.
+        # Margins need the features of all of a spectrum's matches, but not their labels.
         features = fold.extended(sample_columns(sample), spectrum_numbers(sample), taken)
         labels, half = self.labels(rows), self._inner_half(rows)
         return boost_fold(fold, features, labels, half, self.seed, self.estimator, checks)
@@ -165,7 +167,10 @@ class Trainer:
     def _training_rows(
         self, sample: pl.DataFrame, start: Start, number: int | None
     ) -> tuple[pl.DataFrame, np.ndarray]:
-        """Those of one fold of one repeat, numbered through, and their places. None is RESET."""
+        """The rows that a fold trains on, and their places in the sample.
+
+        `number` counts the folds of all repeats. None stands for RESET's single model.
+        """
         matches = sample.drop([name for name in sample.columns if is_feature(name)]).with_row_index(
             "place"
         )
@@ -177,7 +182,7 @@ class Trainer:
             )
             return rows, rows["place"].to_numpy()
         leaders = leading_peptides(matches, weighted_sum(sample_columns(sample), start.direction))
-        # The decoys that estimate the error pass for targets, also in the order of the rows.
+        # The decoys that estimate the error count as targets. Not even row order may reveal them.
         rows = (
             matches.with_columns(is_decoy=is_training_decoy(matches, self.seed))
             .filter(matches["peptide_key"] == leaders)

@@ -8,11 +8,11 @@ import numpy as np
 
 from batchbrew.engine.engine import Engine
 from batchbrew.engine.store import Partition, Piece, Store
-from batchbrew.errors import listing, require
+from batchbrew.errors import as_percent, counted, listing, require
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.settings import Settings, Training
 from batchbrew.rescoring.training.boosting import Boosted
-from batchbrew.rescoring.training.examination import Findings, examine
+from batchbrew.rescoring.training.examination import AT_ONE_PERCENT, NEAR_ONE_PERCENT, Findings, examine
 from batchbrew.rescoring.training.folds import TrainedFold, have_cuts
 from batchbrew.rescoring.training.model import Fold, Model
 from batchbrew.rescoring.training.per_run import train_runs
@@ -33,12 +33,12 @@ class Trained:
     leaks: list[str]
     findings: Findings
     feature_notes: list[str] = field(default_factory=list)
-    """On features that were left out, or should have been."""
+    """The notes on features that leak or were left out."""
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """All that the training of a fold needs."""
+class TrainingSet:
+    """A prepared sample, with all else that a task needs to train a fold on it."""
 
     trainer: Trainer
     sample: Piece
@@ -55,19 +55,22 @@ def train(data: Input, settings: Settings, estimator: Any = None) -> Trained:
         data.features, default if is_usable else None, settings.training, settings.seed, estimator
     )
     counted_rows = data.totals["n_rows"] * data.guessed_features
-    lesson = _draw_sample(data, replace(trainer, counted_rows=counted_rows))
+    training_set = _draw_sample(data, replace(trainer, counted_rows=counted_rows))
     leaks, notes = list[str](), []
-    if counters := lesson.start.counters:
+    if counters := training_set.start.counters:
         names = listing(trainer.features[place] for place in counters)
-        notes.append(f"No features, as they number the rows or the scans: {names}.")
-        lesson = _draw_sample(data, trainer := trainer.without(counters))
+        notes.append(
+            f"Not used as features, because they only number the rows or the scans: {names}. "
+            "To use one, name it in `feature_cols` with the other features."
+        )
+        training_set = _draw_sample(data, trainer := trainer.without(counters))
     while True:
-        fit = _fit(data, lesson, settings)
+        fit = _fit(data, training_set, settings)
         leaks += [trainer.features[place] for place in fit.findings.leaking]
         if not fit.findings.leaking or settings.keep_leaks:
             notes += fit.findings.notes + _leak_notes(leaks, settings.keep_leaks)
             return replace(fit, feature_notes=notes, leaks=leaks)
-        lesson = _draw_sample(data, trainer := trainer.without(fit.findings.leaking))
+        training_set = _draw_sample(data, trainer := trainer.without(fit.findings.leaking))
 
 
 def check_saved(data: Input, model: Model, keep_leaks: bool) -> Trained:
@@ -81,33 +84,33 @@ def check_saved(data: Input, model: Model, keep_leaks: bool) -> Trained:
     require(
         keep_leaks or not leaks,
         f"In these runs {listing(leaks)} tells wrong targets from decoys, so this model's q-values "
-        "would be too low. Train a new model, or set keep_leaks.",
+        "would be too low. Train a new model, or go on regardless with `keep_leaks=True`.",
     )
     return Trained(model, findings.notes + _leak_notes(leaks, kept=True), leaks, findings)
 
 
-def _fit(data: Input, lesson: Lesson, settings: Settings) -> Trained:
-    """Linear folds first, since a leak that they find spares the rest."""
-    trainer, training = lesson.trainer, lesson.trainer.training
-    engine = _with_room(data.matches.engine, trainer, lesson.sample.rows)
+def _fit(data: Input, training_set: TrainingSet, settings: Settings) -> Trained:
+    """The linear model comes first: if it shows a leak, the costlier steps are skipped."""
+    trainer, training = training_set.trainer, training_set.trainer.training
+    engine = _with_room(data.matches.engine, trainer, training_set.sample.rows)
 
     def examined(model: Model) -> Findings:
-        return examine(engine, data, model, lesson.sample, trainer)
+        return examine(engine, data, model, training_set.sample, trainer)
 
-    n_repeats = trainer.n_repeats(lesson.start, lesson.sample.rows)
+    n_repeats = trainer.n_repeats(training_set.start, training_set.sample.rows)
     if training.model == "boost":
         n_repeats = 1 if trainer.estimator is not None else max(n_repeats, _BOOST_REPEATS)
     numbers: Sequence[int | None] = range(training.n_folds * n_repeats)
-    trained = engine.actors.map("Training", _train_fold, numbers, lesson=lesson)
-    model = linear = trainer.model(lesson.start, trained)
+    trained = engine.actors.map("Training", _train_fold, numbers, training_set=training_set)
+    model = linear = trainer.model(training_set.start, trained)
     findings, notes = examined(linear), _loosening_notes(trained, training.train_fdr)
     if findings.leaking and not settings.keep_leaks:
         return Trained(model, notes, [], findings)
     if is_reset := settings.peptide_fdr == "reset":
-        own = engine.actors.map("Training", _train_fold, numbers := [None], lesson=lesson)
-        model = replace(trainer.model(lesson.start, own), reset=True)
+        own = engine.actors.map("Training", _train_fold, numbers := [None], training_set=training_set)
+        model = replace(trainer.model(training_set.start, own), reset=True)
     if training.model == "boost":
-        model = _boosted(engine, model, numbers, lesson, notes)
+        model = _boosted(engine, model, numbers, training_set, notes)
     if training.per_run:
         # Scores of different models can be pooled only if each has an FDR cut to scale by.
         sharing = replace(trainer, preparation=model.preparation, counted_rows=0)
@@ -115,31 +118,32 @@ def _fit(data: Input, lesson: Lesson, settings: Settings) -> Trained:
         model = replace(model, runs=runs)
         if n_joint := data.runs.height - len(runs):
             notes.append(
-                f"{n_joint} of {data.runs.height} runs are too weak for a model of their own, "
-                "and use the joint one."
+                f"Too few targets pass in {n_joint:,} of {counted(data.runs.height, 'run')} to "
+                "train a model for each. The model of all runs scores those."
             )
     if model is not linear and not findings.leaking:
         final = examined(model)
         findings = replace(final, gain=findings.gain) if is_reset else final
     if not _beats_its_start(findings.gain):
-        (single,) = engine.map("Training", _start_as_fold, [lesson])
+        (single,) = engine.map("Training", _start_as_fold, [training_set])
         folds = [single] * (1 if is_reset else training.n_folds)
-        model = replace(trainer.model(lesson.start, folds), kind="svm", reset=is_reset)
+        model = replace(trainer.model(training_set.start, folds), kind="svm", reset=is_reset)
         findings.gain["after"] = findings.gain["before"]
         notes.append(
-            "On held-out matches no model beat the best single feature, which was used instead "
-            f"({findings.gain['start']})."
+            f"The learned score passed fewer held-out matches than {findings.gain['start']} "
+            "alone, so that gives the score instead. The q-values hold, but rescoring gained "
+            "nothing. More runs or more features may help."
         )
     return Trained(model, notes, [], findings)
 
 
 def _beats_its_start(gain: dict[str, Any]) -> bool:
-    """Over a range of cuts, since the count at one is too noisy to choose by."""
+    """A clear difference at 1% FDR decides. Otherwise a range of FDRs does, as it is less noisy."""
     before, after = (
         np.array([gain[side][level] for level in ("psms", "peptidoforms")])
         for side in ("before", "after")
     )
-    at_one, near_one = np.s_[:, 9], np.s_[:, 4:30]
+    at_one, near_one = np.s_[:, AT_ONE_PERCENT], np.s_[:, NEAR_ONE_PERCENT]
     is_clearly_worse = (after[at_one] < _CLEARLY_FEWER * before[at_one]).any()
     is_clearly_better = (_CLEARLY_FEWER * after[at_one] > before[at_one]).any()
     if is_clearly_worse != is_clearly_better:
@@ -148,7 +152,11 @@ def _beats_its_start(gain: dict[str, Any]) -> bool:
 
 
 def _leak_notes(leaks: Sequence[str], kept: bool) -> list[str]:
-    outcome = "It is kept, so q-values may be too low" if kept else "Left out; keep_leaks keeps it"
+    outcome = (
+        "It is kept, so the q-values may be too low. Train without `keep_leaks` to leave it out"
+        if kept
+        else "It would make q-values too low, so it was left out. `keep_leaks=True` keeps it"
+    )
     return [f"Label leak: {name!r} tells wrong targets from decoys. {outcome}." for name in leaks]
 
 
@@ -157,41 +165,43 @@ def _loosening_notes(trained: Sequence[TrainedFold], train_fdr: float) -> list[s
     if not train_fdr < loosest < 1:
         return []
     return [
-        f"Nothing passed the training FDR of {train_fdr:g}, so training loosened it "
-        f"to {loosest:g}. The reported q-values are not loosened."
+        f"No target passed the `train_fdr` of {as_percent(train_fdr)}, so training took its "
+        f"examples at up to {as_percent(loosest)} FDR. The reported q-values hold all the same."
     ]
 
 
 def _boosted(
-    engine: Engine, linear: Model, numbers: Sequence[int | None], lesson: Lesson, notes: list[str]
+    engine: Engine, linear: Model, numbers: Sequence[int | None], training_set: TrainingSet, notes: list[str]
 ) -> Model:
-    """The first repeat shows whether boosting gains anything."""
+    """The boosted model, or the linear one if boosting gains nothing in the first repeat."""
     size = len(linear.first_folds)
     items = list(zip(numbers, linear.folds, strict=True))[: _BOOST_REPEATS * size]
-    boosted = engine.actors.map("Boosting", _boost_fold, items[:size], lesson=lesson, checks=True)
+    boosted = engine.actors.map("Boosting", _boost_fold, items[:size], training_set=training_set, checks=True)
     if not all(b.passed for b in boosted) or sum(b.passed - b.passed_linear for b in boosted) <= 0:
         notes.append(
-            "Boosting did no better than the SVM on the training rows, so the SVM is kept."
+            '`model="boost"` passed no more held-out matches than `model="svm"`, so the SVM gives '
+            "the score."
         )
         return replace(linear, kind="svm")
-    boosted += engine.actors.map("Boosting", _boost_fold, items[size:], lesson=lesson, checks=False)
+    boosted += engine.actors.map("Boosting", _boost_fold, items[size:], training_set=training_set, checks=False)
     return replace(linear, folds=tuple(b.fold for b in boosted), n_repeats=len(boosted) // size)
 
 
-def _draw_sample(data: Input, trainer: Trainer, grows: bool = True) -> Lesson:
+def _draw_sample(data: Input, trainer: Trainer, grows: bool = True) -> TrainingSet:
     """Grow the sample until it has enough positives. Its size depends on the data alone."""
     wanted = max(_FEWEST_POSITIVES, _POSITIVES_PER_FEATURE * len(trainer.features))
     most = min(data.n_rows, _MOST_SAMPLE_CELLS // (len(data.features) + 10))
     rows = float(_FIRST_SAMPLE_ROWS)
     while True:
         rows = most if 1.5 * rows > most else rows
-        _with_room(data.matches.engine, trainer, rows)  # a smaller sample would change the result
+        # Refuse a sample that does not fit in memory, since a smaller one would change the result.
+        _with_room(data.matches.engine, trainer, rows)
         drawn = data.matches.map(
             trainer.draw, shares=rows / data.n_rows, derive=data.derive
         ).gathered("Sampling")
         ((sample, start),) = drawn.each("Sampling", _prepare, trainer=trainer)
         if not grows or rows == most or start.n_positives >= wanted:
-            return Lesson(trainer, sample, start)
+            return TrainingSet(trainer, sample, start)
         rows *= 1.3 * wanted / max(start.n_positives, 1)
 
 
@@ -205,15 +215,15 @@ def _prepare(drawn: Partition, store: Store, trainer: Trainer) -> tuple[Piece, S
     return store.put(sample), start
 
 
-def _train_fold(number: int | None, store: Store, lesson: Lesson) -> TrainedFold:
-    return lesson.trainer.train_fold(lesson.sample.read(), lesson.start, number)
+def _train_fold(number: int | None, store: Store, training_set: TrainingSet) -> TrainedFold:
+    return training_set.trainer.train_fold(training_set.sample.read(), training_set.start, number)
 
 
-def _start_as_fold(lesson: Lesson, store: Store) -> TrainedFold:
-    return lesson.trainer.start_as_fold(lesson.sample.read(), lesson.start)
+def _start_as_fold(training_set: TrainingSet, store: Store) -> TrainedFold:
+    return training_set.trainer.start_as_fold(training_set.sample.read(), training_set.start)
 
 
 def _boost_fold(
-    item: tuple[int | None, Fold], store: Store, lesson: Lesson, checks: bool
+    item: tuple[int | None, Fold], store: Store, training_set: TrainingSet, checks: bool
 ) -> Boosted:
-    return lesson.trainer.boost_fold(lesson.sample.read(), lesson.start, *item, checks)
+    return training_set.trainer.boost_fold(training_set.sample.read(), training_set.start, *item, checks)

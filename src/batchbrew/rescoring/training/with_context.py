@@ -1,13 +1,12 @@
-"""Training again with context, and the small model that re-ranks the rollups.
+"""Training again with context, and the small model that re-ranks the levels above PSMs.
 
-Each is kept only if it passes more held-out peptidoforms, and its own leak check.
+Each is kept only if it accepts more held-out matches and shows no leak.
 """
 
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
@@ -18,6 +17,7 @@ from batchbrew.rescoring.features.context.fitting import Unfit
 from batchbrew.rescoring.features.context.runs import RunContexts, fit_runs, with_context
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.settings import Settings, Training
+from batchbrew.rescoring.training.examination import AT_ONE_PERCENT, NEAR_ONE_PERCENT
 from batchbrew.rescoring.training.model import Model
 from batchbrew.rescoring.training.stages import Trained, check_saved, train
 from batchbrew.stats.hashing import combine
@@ -30,11 +30,11 @@ _MATCH_SCORE = "match_score"
 
 @dataclass
 class ContextUse:
-    """For the summary: by kind, the runs that it was used in, or else why it was not."""
+    """For the summary: in how many runs each kind of context was used, or why it was not."""
 
     kinds: dict[str, dict[str, Any]] = field(default_factory=dict)
     gain: float = 1.0
-    """Peptidoforms of the training sample at 1% FDR, over those without context."""
+    """The factor by which context raises the training sample's discoveries at 1% FDR."""
 
     def add(self, kind: str, n_runs: int, reason: str | None = None) -> None:
         self.kinds[kind] = {"used": n_runs > 0, "n_runs": n_runs, "reason": reason}
@@ -59,7 +59,7 @@ def train_with_context(
     data: Input, plain: Trained, settings: Settings, estimator: Any, use: ContextUse
 ) -> tuple[Input, Trained]:
     first, kinds = plain.model, [kind.name for kind in CONTEXTS]
-    if data.runs.height > 2 * _PROBED_RUNS:  # what the largest runs lack, all are spared
+    if data.runs.height > 2 * _PROBED_RUNS:  # try only the kinds that fit one of the largest runs
         largest = data.runs.sort("n_matches", "run", descending=True).head(_PROBED_RUNS)
         probed = fit_runs(data.matches, largest, first, kinds)
         use.add_runs(probed, largest.height, [])
@@ -70,14 +70,14 @@ def train_with_context(
         return data, plain
     added = [name for kind in CONTEXTS if kind.name in contexts.kinds() for name in kind.features]
     wider = replace(
-        _with(data, contexts), features=(*first.features, *added), guessed_features=False
+        _with_features_of(contexts, data), features=(*first.features, *added), guessed_features=False
     )
     trained = train(wider, settings, estimator)
     used = _kinds_in(trained.model)
-    if not used or _gain(plain, trained, np.s_[4:30]) < _WORTHWHILE_GAIN:
+    if not used or _gain(plain, trained, NEAR_ONE_PERCENT) < _WORTHWHILE_GAIN:
         return data, plain
     use.add_runs(contexts, data.runs.height, used)
-    use.gain = _gain(plain, trained, np.s_[9:10])
+    use.gain = _gain(plain, trained, AT_ONE_PERCENT)
     return wider, replace(
         trained,
         model=replace(trained.model, first=first),
@@ -93,16 +93,16 @@ def apply_with_context(
         check_saved(data, model.first, keep_leaks)
         contexts = fit_runs(data.matches, data.runs, model.first, used := _kinds_in(model))
         use.add_runs(contexts, data.runs.height, used)
-        data = _with(data, contexts)
+        data = _with_features_of(contexts, data)
     return data, check_saved(data, model, keep_leaks)
 
 
-def _with(data: Input, contexts: RunContexts) -> Input:
+def _with_features_of(contexts: RunContexts, data: Input) -> Input:
     taken = [name for kind in CONTEXTS for name in kind.features if name in data.features]
     require(
         not taken,
-        f"The input has {listing(taken)}, which is the name of a feature that context adds. "
-        "Rename the column, or leave it out of feature_cols.",
+        f"The input has a column {listing(taken)}, but batchbrew adds a feature of that name. "
+        "Rename the column, or leave it out of `feature_cols`.",
     )
     runs = data.runs.join(contexts.described(), "run_key", "left", maintain_order="left")
     return replace(data, runs=runs, derive=partial(with_context, fitted=contexts.fitted))
@@ -121,12 +121,12 @@ def _gain(before: Trained, after: Trained, cuts: slice) -> float:
 def rerank(
     winners: Dataset, data: Input, model: Model, settings: Settings, use: ContextUse
 ) -> tuple[Dataset, Model]:
-    """The winners with the score that rollups go by, and the model with the one that gives it."""
+    """Score the winners again with protein context, and add that model as `model.reranker`."""
     try:
         if "proteins" not in data.roles:
             raise Unfit("there is no protein column")
         if model.reset:
-            raise Unfit("RESET keeps the decoys that it counts out of all training")
+            raise Unfit("RESET allows no training on the decoys that estimate the error")
         evidence = protein.protein_evidence(winners, settings)
         peptides = replace(
             data,
@@ -135,15 +135,14 @@ def rerank(
             guessed_features=False,
             derive=None,
         )
-        # A leak rules the evidence out, so there is no need to look for its culprits.
+        # Any leak rules out protein context as a whole, so no feature is dropped for a refit.
         if model.reranker is not None:
             trained = check_saved(peptides, model.reranker, keep_leaks=True)
         else:
             own = Settings(settings.seed, keep_leaks=True, training=Training())
             trained = train(peptides, own)
-            sides = (trained.findings.gain[side]["peptides"] for side in ("before", "after"))
-            before, after = (np.array(counts) for counts in sides)
-            if after[4:30].sum() < _WORTHWHILE_GAIN * max(before[4:30].sum(), 1):
+            before, after = _peptides_accepted(trained, NEAR_ONE_PERCENT)
+            if after < _WORTHWHILE_GAIN * max(before, 1):
                 raise Unfit(_NO_HELP)
         if trained.leaks:
             raise Unfit("it told wrong targets from decoys")
@@ -151,17 +150,18 @@ def rerank(
         use.add("protein", 0, str(reason))
         return winners, model
     use.add("protein", data.runs.height)
-    gain = trained.findings.gain
-    use.gain *= (
-        gain["after"]["peptides"][9] / gain["before"]["peptides"][9]
-        if gain["before"]["peptides"][9]
-        else 1
-    )
+    before, after = _peptides_accepted(trained, AT_ONE_PERCENT)
+    use.gain *= after / before if before else 1
     features = evidence.select(*protein.KEY, *map(feature_column, protein.FEATURES))
     reranked = winners.join("Protein context", features, protein.KEY).map(
         _rescored, model=trained.model
     )
     return reranked.checkpoint("Protein context"), replace(model, reranker=trained.model)
+
+
+def _peptides_accepted(trained: Trained, cuts: slice) -> list[int]:
+    """Before and after rescoring, summed over these FDRs."""
+    return [sum(trained.findings.gain[side]["peptides"][cuts]) for side in ("before", "after")]
 
 
 def _as_matches(peptides: pl.LazyFrame) -> pl.DataFrame:

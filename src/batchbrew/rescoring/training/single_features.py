@@ -1,7 +1,7 @@
-"""Single features as witnesses, for a model that has too many decoys among its worst matches.
+"""Rankings by single features, to explain why a model has too many decoys among its worst matches.
 
-If they have as many among theirs, the search is at fault. If not, the model has found a leak, and
-the matches that a witness ranks lowest show through which feature.
+If these rankings show the same excess, it comes from the search. If not, the model has found a
+leak, and the matches that they rank lowest show which feature leaks.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,20 +17,22 @@ from batchbrew.stats.quantiles import auc
 from batchbrew.stats.qvalues import fdr_cut
 
 EVEN_SHARE = 0.505
-"""Half, and a margin for the few decoys that a database loses or gains."""
+"""The decoy share of wrong matches: half, with a margin as a database is never quite even."""
 _LOOSE_FDR = 0.1
 _FEWEST_PASSING = 50
-_MOST_WITNESSES = 6
-_DILUTED_SHARE = 0.42
+_MOST_FEATURES = 6
+_DILUTED_SHARE = 0.42  # below this share of decoys, right matches are among the worst
 _SOME_EXCESS = 2.5
 
 
 @dataclass(frozen=True)
-class Witness:
+class SingleFeature:
+    """The peptides as one feature ranks them."""
+
     feature: int
     ranking: Ranking
     is_strong: bool
-    """Whether it passes at least half as much as the best, so that its worst matches are wrong."""
+    """Whether it passes at least half as many as the best, so that its worst matches are wrong."""
 
     @property
     def _worst(self) -> np.ndarray:
@@ -46,50 +48,53 @@ class Witness:
 
     @property
     def is_balanced(self) -> bool:
+        """Whether its worst matches hold about as many decoys as targets."""
         return _DILUTED_SHARE <= self.decoy_share <= 0.5 + 2 * self.error
 
 
-def call_witnesses(
+def best_single_features(
     sample: pl.DataFrame, columns: np.ndarray, labels: Labels, excluded: Collection[int] = ()
-) -> list[Witness]:
-    """The features that pass most on their own, best first."""
+) -> list[SingleFeature]:
+    """The features that pass the most targets on their own, best first."""
     yields = [
         max((fdr_cut(*labels.ranked(s * values), _LOOSE_FDR).n_targets, s) for s in (1, -1))
         for values in columns
     ]
     ranked = sorted(set(range(len(columns))) - set(excluded), key=lambda p: (-yields[p][0], p))
-    witnesses = []
-    for turn, place in enumerate(ranked[:_MOST_WITNESSES]):
+    singles = []
+    for turn, place in enumerate(ranked[:_MOST_FEATURES]):
         passed, sign = yields[place]
         is_strong = 2 * passed >= yields[ranked[0]][0]
         if passed >= _FEWEST_PASSING and (is_strong or turn == 1):
-            witnesses.append(Witness(place, Ranking.of(sample, sign * columns[place]), is_strong))
-    return witnesses
+            singles.append(SingleFeature(place, Ranking.of(sample, sign * columns[place]), is_strong))
+    return singles
 
 
-def innocent_share(witnesses: Sequence[Witness], ranking: Ranking) -> float:
+def explained_decoy_share(singles: Sequence[SingleFeature], ranking: Ranking) -> float:
     """The share of decoys among wrong matches that the search itself accounts for."""
-    if not witnesses:  # with nothing to find, all matches are wrong
+    if not singles:  # with nothing to find, all matches are wrong
         return max(float(ranking.is_decoy.mean()), EVEN_SHARE)
-    best, *others = witnesses
+    best, *others = singles
     if best.ranking.decoy_excess() < _SOME_EXCESS:
         return EVEN_SHARE
-    for other in others:  # the best feature may be the leak. A weak one has right matches low down
+    # The best feature may itself be the leak, if another shows no excess. A weak one needs a wider
+    # margin, since right matches lower its share of decoys.
+    for other in others:
         margin = (0.02 if other.is_strong else 0.05) + 2 * other.error
         if other.is_balanced and best.decoy_share - other.decoy_share > margin:
             return EVEN_SHARE
-    return max(EVEN_SHARE, *(witness.decoy_share for witness in witnesses)) + 0.03
+    return max(EVEN_SHARE, *(single.decoy_share for single in singles)) + 0.03
 
 
-def culprit(
-    model: Model, sample: pl.DataFrame, columns: np.ndarray, witnesses: Sequence[Witness]
+def leaking_feature(
+    model: Model, sample: pl.DataFrame, columns: np.ndarray, singles: Sequence[SingleFeature]
 ) -> int:
     """The feature without which the model is worst at telling wrong targets from decoys."""
-    trusted = [witness for witness in witnesses if witness.is_balanced] or witnesses
+    trusted = [single for single in singles if single.is_balanced] or singles
     blame = np.zeros(len(columns))
-    for witness in trusted:
-        own = _losses(model, sample, columns, lowest_rows(sample, witness.ranking))
-        own[witness.feature] = 0
+    for single in trusted:
+        own = _losses(model, sample, columns, lowest_rows(sample, single.ranking))
+        own[single.feature] = 0
         blame += own
     if not blame.max() > 0:
         blame = _losses(model, sample, columns, np.arange(sample.height))
