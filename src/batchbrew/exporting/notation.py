@@ -14,8 +14,8 @@ from batchbrew.exporting.chemistry import (
     site_masses,
     usual_modifications,
 )
+from batchbrew.formats.psms.peptides import BRACKETED
 
-BRACKETED = r"\[(?:[^\[\]]|\[[^\]]*\])*\]|\((?:[^()]|\([^)]*\))*\)|\{[^}]*\}"
 MARK = rf"(?:{BRACKETED}|[+-][0-9]*\.?[0-9]+|[*#@$&!%~^])"
 _NUMBER = r"[+-]?[0-9]*\.?[0-9]+"
 _EXACT_DECIMALS = 2

@@ -6,7 +6,8 @@ import polars as pl
 
 from batchbrew.errors import listing, require
 from batchbrew.exporting.chemistry import C_TERM, N_TERM, Modification, site_masses
-from batchbrew.exporting.notation import BRACKETED, MARK, Notation
+from batchbrew.exporting.notation import MARK, Notation
+from batchbrew.formats.psms.peptides import BRACKETED
 
 # Each terminus becomes a letter of its own, so that it is read like a residue.
 _START, _END = "\x02", "\x03"

@@ -91,3 +91,10 @@ def test_noise_cannot_drag_the_result_below_the_best_feature(seed, model):
     alone = bb.evaluate(matches, score_col="feature_0").summary["discoveries"]["peptidoforms"]
     noisy = matches.with_columns(pl.Series(f"noise{n}", values) for n, values in enumerate(noise))
     assert found(noisy, model=model) >= 0.98 * alone > 100
+
+
+def test_a_run_that_lacks_the_starting_feature_gets_a_model_of_its_own():
+    is_first = pl.col("run") == COHORT.run_name(0)
+    matches = EVALUES.with_columns(pl.when(is_first).then("feature_0"))
+    result = bb.rescore(matches, per_run=True, initial_weights={"feature_0": -1}, context=False)
+    assert len(result.model.runs) == 2

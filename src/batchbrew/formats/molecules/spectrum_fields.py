@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from batchbrew.formats.tables.batch import without_point_zero
+
 _TERMS = r"(?:[+-]\d*[A-Za-z][A-Za-z\d]*)*"
 _ION = r"[+-]\d?(?:H|Na|K|Li|NH4|Cl|Br|FA|OAc|Ac|HCOO|CH3COO)"
 _ADDUCT_IN_NAME = (
@@ -32,7 +34,7 @@ def feature() -> dict[str, pl.Expr]:
         col("comment").str.extract(rf"^({_PROGENESIS})$"),
         col("name", "title").str.extract(rf"(?:^|\()({_PROGENESIS})\)?$"),
     )
-    stated = col("feature_id").str.replace(r"^(\d+)\.0$", "$1")  # pandas may write 12 as 12.0
+    stated = without_point_zero(col("feature_id"))
     # MS-DIAL's title is the name and then the comment.
     in_title = pl.when(col("title").str.contains(_MS_DIAL)).then(
         col("title").str.extract("^[^|]*", 0)

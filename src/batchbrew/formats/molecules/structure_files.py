@@ -12,7 +12,7 @@ import polars as pl
 from batchbrew.formats.io.sources import TABLES, Source, Span
 from batchbrew.formats.io.streams import open_text
 from batchbrew.formats.molecules.structures import rdkit
-from batchbrew.formats.tables.batch import Header, RoleLayout, plain_name
+from batchbrew.formats.tables.batch import Header, RoleLayout, plain_name, without_point_zero
 from batchbrew.formats.tables.reader import FrameSpan, read
 
 LINE_KINDS = ("smi", "sdf")
@@ -88,8 +88,7 @@ def _canonical(cells: pl.DataFrame) -> pl.DataFrame:
     names = [column for column in cells.columns if column.startswith("name")]
     cells = cells.with_columns(name=pl.coalesce(*names, pl.lit(None, pl.String)))
     cells = cells.with_columns(pl.lit(None).alias(name) for name in SCHEMA if name not in cells)
-    # pandas may write 12 as 12.0.
-    whole_number = pl.col("identifier").str.replace(r"^(\d+)\.0$", "$1")
+    whole_number = without_point_zero(pl.col("identifier"))
     return cells.select(SCHEMA.names()).cast(SCHEMA, strict=False).with_columns(whole_number)
 
 

@@ -70,8 +70,9 @@ class Preparation:
         for place in np.flatnonzero(weights):
             if (transform := self.transforms[place]) != Transform():
                 values = _values(matches, self.features[place])
-                ends = np.quantile(values[np.isfinite(values)].astype(float), [0.1, 0.9])
-                weights[place] *= np.ptp(ends) / (np.ptp(transform(ends)) or 1)
+                if len(finite := values[np.isfinite(values)]):  # a single run may have none
+                    ends = np.quantile(finite.astype(float), [0.1, 0.9])
+                    weights[place] *= np.ptp(ends) / (np.ptp(transform(ends)) or 1)
         return weights
 
 

@@ -94,8 +94,7 @@ def ingest(engine: Engine, tasks: Tasks, columns: PsmColumns) -> Input:
     carried = common_types(parsed.carried_types)
     require(
         "charge" in carried or all(x.derived_group != "charge" for x in parsed.layouts),
-        f"{where} gives no charge, so `group_col` cannot group by it. "
-        "Add a column named 'charge'.",
+        f"{where} gives no charge, so `group_col` cannot group by it. Add a column named 'charge'.",
     )
     with_rows = set(counts["source"])
     return Input(

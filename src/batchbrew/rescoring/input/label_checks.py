@@ -17,7 +17,7 @@ _SUSPECT_SHARE = 0.48  # with swapped labels, half or more of the matches are ca
 _TOP_FDR = 0.05
 
 
-def label_source(roles: Mapping[str, str]) -> str:
+def _label_source(roles: Mapping[str, str]) -> str:
     return f"column {roles['is_decoy']!r}" if "is_decoy" in roles else "the proteins' decoy tag"
 
 
@@ -29,11 +29,13 @@ def refuse_one_sided(
     has_tag: bool,
 ) -> None:
     """Refuse input that lacks targets or decoys, as a whole or in a sizeable part of its runs."""
-    rows, decoys, label = runs["n_matches"], runs["n_decoys"], label_source(roles)
+    rows, decoys, label = runs["n_matches"], runs["n_decoys"], _label_source(roles)
     if not decoys.sum():
         remedies = ["Search with decoys and keep them"]
         if "proteins" in roles:
-            remedies += ["check `decoy_pattern`" if has_tag else "give their tag as `decoy_pattern`"]
+            remedies += [
+                "check `decoy_pattern`" if has_tag else "give their tag as `decoy_pattern`"
+            ]
         if "is_decoy" not in roles:
             remedies += ["name the label's column with `is_decoy_col`"]
         raise MissingLabelsError(
@@ -81,7 +83,7 @@ def refuse_swapped(
         require(
             swapped <= 10 * given,
             f"{where}: the labels look swapped{place}, as the decoys outscore the targets. They "
-            f"come from {label_source(roles)}. True or 1 is read as a target in a column named "
+            f"come from {_label_source(roles)}. True or 1 is read as a target in a column named "
             "'label' or 'is_target', and as a decoy in any other. Rename the column or correct it.",
         )
 

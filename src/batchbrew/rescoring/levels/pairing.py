@@ -31,7 +31,10 @@ def _read_pairs(sources: Sequence[Source]) -> pl.DataFrame:
         sequences = [batch.filled(name, "a peptide") for name in layout.roles.values()]
         keys = [hash_text(text.clone().scatter(*without_modifications(text))) for text in sequences]
         tables.append(pl.DataFrame(keys, tables[0].schema, orient="col"))
-    require(sum(map(len, tables)), f"{sources[0].path} holds no pairs. Leave `pairs` out to pair peptides by composition.")
+    require(
+        sum(map(len, tables)),
+        f"{sources[0].path} holds no pairs. Leave `pairs` out to pair peptides by composition.",
+    )
     return pl.concat(tables).group_by("peptide_key").min().sort("peptide_key")
 
 

@@ -82,7 +82,9 @@ class Inference:
         n_psms = np.bincount(places, self.lists["n_psms"].to_numpy())[: len(kept)].astype(int)
         names = _names(graph.names, place_of[groups], len(kept))
         name = names.str.replace_all(LIST_SEPARATOR, ";", literal=True)
-        table = self._rows(kept).with_columns(names, protein=name, best_list=keys[kept], n_psms=n_psms)
+        table = self._rows(kept).with_columns(
+            names, protein=name, best_list=keys[kept], n_psms=n_psms
+        )
         is_owned = places < len(kept)
         owners = {"list_key": keys.filter(is_owned), "best_list": keys[kept[places[is_owned]]]}
         return table.sort("score", "protein", descending=[True, False]), pl.DataFrame(owners)

@@ -20,8 +20,8 @@ from batchbrew.rescoring.training.sample import Trainer, sample_columns
 from batchbrew.rescoring.training.single_features import (
     EVEN_SHARE,
     best_single_features,
-    leaking_feature,
     explained_decoy_share,
+    leaking_feature,
 )
 from batchbrew.stats.linear import weighted_sum
 
@@ -55,7 +55,9 @@ class Subject:
 
 
 def examine(engine: Engine, data: Input, model: Model, sample: Piece, trainer: Trainer) -> Findings:
-    incomplete = tuple(place for place, name in enumerate(model.features) if name in data.filled_cells)
+    incomplete = tuple(
+        place for place, name in enumerate(model.features) if name in data.filled_cells
+    )
     subject = Subject(model, sample, trainer, data.looks_filtered, incomplete)
     first, second = engine.map("Checking", _assess, [True, False], subject=subject)
     used = [name for name, weight in zip(model.features, model.start, strict=True) if weight]

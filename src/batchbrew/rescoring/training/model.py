@@ -184,8 +184,11 @@ class Model:
         return pl.DataFrame({"feature": self.features, **self.weights_by_fold()})
 
     def encode(self) -> bytes:
-        require(self.is_data, "A model with a classifier of your own cannot be saved. "
-'Train with `model="boost"` for a non-linear model that can.')
+        require(
+            self.is_data,
+            "A model with a classifier of your own cannot be saved. "
+            'Train with `model="boost"` for a non-linear model that can.',
+        )
         return documents.encode(
             documents.stamped("model", FORMAT_VERSION, {"model": asdict(self)}), None
         )

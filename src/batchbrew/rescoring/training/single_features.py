@@ -66,7 +66,9 @@ def best_single_features(
         passed, sign = yields[place]
         is_strong = 2 * passed >= yields[ranked[0]][0]
         if passed >= _FEWEST_PASSING and (is_strong or turn == 1):
-            singles.append(SingleFeature(place, Ranking.of(sample, sign * columns[place]), is_strong))
+            singles.append(
+                SingleFeature(place, Ranking.of(sample, sign * columns[place]), is_strong)
+            )
     return singles
 
 

@@ -12,7 +12,12 @@ from batchbrew.errors import as_percent, counted, listing, require
 from batchbrew.rescoring.input.ingest import Input
 from batchbrew.rescoring.settings import Settings, Training
 from batchbrew.rescoring.training.boosting import Boosted
-from batchbrew.rescoring.training.examination import AT_ONE_PERCENT, NEAR_ONE_PERCENT, Findings, examine
+from batchbrew.rescoring.training.examination import (
+    AT_ONE_PERCENT,
+    NEAR_ONE_PERCENT,
+    Findings,
+    examine,
+)
 from batchbrew.rescoring.training.folds import TrainedFold, have_cuts
 from batchbrew.rescoring.training.model import Fold, Model
 from batchbrew.rescoring.training.per_run import train_runs
@@ -107,7 +112,9 @@ def _fit(data: Input, training_set: TrainingSet, settings: Settings) -> Trained:
     if findings.leaking and not settings.keep_leaks:
         return Trained(model, notes, [], findings)
     if is_reset := settings.peptide_fdr == "reset":
-        own = engine.actors.map("Training", _train_fold, numbers := [None], training_set=training_set)
+        own = engine.actors.map(
+            "Training", _train_fold, numbers := [None], training_set=training_set
+        )
         model = replace(trainer.model(training_set.start, own), reset=True)
     if training.model == "boost":
         model = _boosted(engine, model, numbers, training_set, notes)
@@ -171,19 +178,27 @@ def _loosening_notes(trained: Sequence[TrainedFold], train_fdr: float) -> list[s
 
 
 def _boosted(
-    engine: Engine, linear: Model, numbers: Sequence[int | None], training_set: TrainingSet, notes: list[str]
+    engine: Engine,
+    linear: Model,
+    numbers: Sequence[int | None],
+    training_set: TrainingSet,
+    notes: list[str],
 ) -> Model:
     """The boosted model, or the linear one if boosting gains nothing in the first repeat."""
     size = len(linear.first_folds)
     items = list(zip(numbers, linear.folds, strict=True))[: _BOOST_REPEATS * size]
-    boosted = engine.actors.map("Boosting", _boost_fold, items[:size], training_set=training_set, checks=True)
+    boosted = engine.actors.map(
+        "Boosting", _boost_fold, items[:size], training_set=training_set, checks=True
+    )
     if not all(b.passed for b in boosted) or sum(b.passed - b.passed_linear for b in boosted) <= 0:
         notes.append(
             '`model="boost"` passed no more held-out matches than `model="svm"`, so the SVM gives '
             "the score."
         )
         return replace(linear, kind="svm")
-    boosted += engine.actors.map("Boosting", _boost_fold, items[size:], training_set=training_set, checks=False)
+    boosted += engine.actors.map(
+        "Boosting", _boost_fold, items[size:], training_set=training_set, checks=False
+    )
     return replace(linear, folds=tuple(b.fold for b in boosted), n_repeats=len(boosted) // size)
 
 
@@ -226,4 +241,6 @@ def _start_as_fold(training_set: TrainingSet, store: Store) -> TrainedFold:
 def _boost_fold(
     item: tuple[int | None, Fold], store: Store, training_set: TrainingSet, checks: bool
 ) -> Boosted:
-    return training_set.trainer.boost_fold(training_set.sample.read(), training_set.start, *item, checks)
+    return training_set.trainer.boost_fold(
+        training_set.sample.read(), training_set.start, *item, checks
+    )

@@ -70,7 +70,9 @@ def train_with_context(
         return data, plain
     added = [name for kind in CONTEXTS if kind.name in contexts.kinds() for name in kind.features]
     wider = replace(
-        _with_features_of(contexts, data), features=(*first.features, *added), guessed_features=False
+        _with_features_of(contexts, data),
+        features=(*first.features, *added),
+        guessed_features=False,
     )
     trained = train(wider, settings, estimator)
     used = _kinds_in(trained.model)
