@@ -25,8 +25,6 @@ from batchbrew.rescoring.training.with_context import ContextUse
 from batchbrew.rescoring.writing import write_tables
 
 OUTPUTS = (*LEVEL_NAMES, "run_peptides", "run_proteins", "runs", "feature_weights", FILE_NAME)
-_MATCH_NAMES = ("spectrum_id", "psm_id", "row")
-"""No rollup shows these."""
 
 
 @dataclass
@@ -62,9 +60,9 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         data = _joined(data, request.cohort)
         use.add_stored(request.cohort.summary.get("context", {}))
         winners = request.cohort.with_new(winners, data, settings)
-    reranked = winners.select(pl.exclude(_MATCH_NAMES))
+    reranked = winners
     if trained:
-        reranked, trained = with_protein_context(reranked, data, trained, request, use)
+        reranked, trained = with_protein_context(winners, data, trained, request, use)
     tables = rank_levels(
         winners, reranked, data.runs.height, infers_proteins, settings, request.pairs, database
     )

@@ -1,18 +1,21 @@
 """The stages that write the tables, and count what the summary needs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.overlap import side_by_side
 from batchbrew.engine.store import Partition, Piece, Store, TablePart
 from batchbrew.formats.psms import carried
 from batchbrew.formats.psms.canonical import IDENTIFIERS
 from batchbrew.formats.psms.precursors import PRECURSOR_COLUMNS
 from batchbrew.formats.psms.proteins import as_lists
-from batchbrew.rescoring.levels import LEVELS
+from batchbrew.rescoring.levels import LEVEL_NAMES, LEVELS
+from batchbrew.rescoring.levels.level import Level
 from batchbrew.rescoring.levels.peptides import PEPTIDES
 from batchbrew.rescoring.levels.quantities import accepted_matches, run_proteins, with_accepted_psms
 from batchbrew.rescoring.levels.tables import OF_GROUPS
@@ -46,48 +49,78 @@ class Written:
 
 
 def write_tables(tables: Mapping[str, Dataset], runs: pl.DataFrame, settings: Settings) -> Written:
-    shared = {"runs": runs["run_key", "run"], "settings": settings}
-    n_psms = tables["psms"].rows
-    written = tables["psms"].each("Writing psms", _write_psms, n_in_job=n_psms, **shared)
-    psms, own_checks, accepted = zip(*written, strict=True)
-    parts, tallies = {"psms": list(psms)}, {}
-    by_run = {"peptides": tables["run_peptides"]}
-    has_groups = accepted[0] is not None
-    if has_groups:
-        counted = Dataset.of(tables["psms"].engine, accepted, tables["psms"].whole & {"run_key"})
-        tables = dict(tables) | {
-            name: with_accepted_psms(tables[name], counted, column)
-            for name, column in _GROUP_COLUMNS.items()
-            if name in tables
-        }
-        by_run["proteins"] = run_proteins(counted, settings.fdr)
-    for level in (level for level in LEVELS if level.name in tables):
-        lists = ["proteins"] * (has_groups and level is PEPTIDES)
+    has_groups = "protein_group" in tables["peptides"].columns
+    writer = _Writer(runs["run_key", "run"], settings, has_groups)
+    levels = [level for level in LEVELS if level.name in tables]
+    # Groups wait for the PSMs, since they count the accepted ones.
+    groups = [level for level in levels if has_groups and level.name in _GROUP_COLUMNS]
+    parts = [
+        partial(writer.psms_and_groups, tables, groups),
+        *(partial(writer.level, lv, tables[lv.name]) for lv in levels if lv not in groups),
+        partial(writer.by_run, "peptides", tables["run_peptides"]),
+    ]
+    side_by_side(tables["psms"].engine, parts)
+    return writer.written()
+
+
+@dataclass
+class _Writer:
+    """Writes tables in any order, and gathers their files and counts."""
+
+    runs: pl.DataFrame
+    settings: Settings
+    has_groups: bool
+    parts: dict[str, list[TablePart]] = field(default_factory=dict)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    checks: Sequence[PsmChecks] = ()
+    per_run: dict[str, list[pl.DataFrame]] = field(default_factory=dict)
+    completeness: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def psms_and_groups(self, tables: Mapping[str, Dataset], groups: Sequence[Level]) -> None:
+        psms = tables["psms"]
+        self.checks, accepted = self._write("psms", psms, _write_psms, n_in_job=psms.rows)
+        if not groups:
+            return
+        counted = Dataset.of(psms.engine, accepted, psms.whole & {"run_key"})
+        for level in groups:
+            column = _GROUP_COLUMNS[level.name]
+            self.level(level, with_accepted_psms(tables[level.name], counted, column))
+        self.by_run("proteins", run_proteins(counted, self.settings.fdr))
+
+    def level(self, level: Level, table: Dataset) -> None:
+        lists = ["proteins"] * (self.has_groups and level is PEPTIDES)
         columns = (
-            *level.shown,
-            "group",
-            *_STATISTICS,
-            "protein_qvalue",
-            *_COUNTS,
-            *lists,
-            *OF_GROUPS,
-            *_OF_FASTA,
+            *(*level.shown, "group", *_STATISTICS, "protein_qvalue"),
+            *(*_COUNTS, *lists, *OF_GROUPS, *_OF_FASTA),
         )
-        own = tables[level.name].each(f"Writing {level.name}", _write, columns=columns, **shared)
-        parts[level.name] = [part for part, _ in own]
-        tallies[level.name] = Tally.merged([tally for _, tally in own])
-    per_run, matrices = [], {}
-    for name, table in by_run.items():
-        cells = table.each(f"Writing run {name}", _write_by_run, level=name, **shared)
-        parts[f"run_{name}"] = [part for part, _, _ in cells]
-        per_run += [sizes for _, sizes, _ in cells]
-        if matrix := completeness(table, [keys for _, _, keys in cells if keys], runs.height):
-            matrices[name] = matrix
-    checks = PsmChecks.merged(own_checks, per_run)
-    return Written(parts, {"psms": checks.tally} | tallies, checks, matrices)
+        (tallies,) = self._write(level.name, table, _write_level, columns=columns)
+        self.tallies[level.name] = Tally.merged(tallies)
+
+    def by_run(self, level: str, table: Dataset) -> None:
+        self.per_run[level], keys = self._write(f"run_{level}", table, _write_by_run, level=level)
+        if matrix := completeness(table, [*filter(None, keys)], self.runs.height):
+            self.completeness[level] = matrix
+
+    def written(self) -> Written:
+        per_run = [sizes for level in sorted(self.per_run) for sizes in self.per_run[level]]
+        checks = PsmChecks.merged(self.checks, per_run)
+        tallies = self.tallies | {"psms": checks.tally}
+        return Written(
+            dict(sorted(self.parts.items())),
+            {name: tallies[name] for name in LEVEL_NAMES if name in tallies},
+            checks,
+            dict(sorted(self.completeness.items())),
+        )
+
+    def _write(self, name: str, table: Dataset, stage: Callable[..., tuple], **given: Any) -> list:
+        """Keeps the files that the tasks give first, and returns each of their other results."""
+        done = table.each(f"Writing {name}", stage, runs=self.runs, settings=self.settings, **given)
+        parts, *others = zip(*done, strict=True)
+        self.parts[name] = list(parts)
+        return others
 
 
-def _write(
+def _write_level(
     partition: Partition,
     store: Store,
     columns: Sequence[str],

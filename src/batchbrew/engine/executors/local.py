@@ -7,10 +7,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any, Protocol
 
 import psutil
@@ -49,9 +50,14 @@ class ThreadExecutor:
     def run(
         self, task: Callable[[Any], Any], items: Sequence[Any], on_actors: bool
     ) -> Iterator[tuple[int, Any]]:
-        futures = {self._pool.submit(task, item): place for place, item in enumerate(items)}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
+        # Unlike `as_completed`, a callback also hears of the tasks that `close` cancels.
+        finished = SimpleQueue[Future]()
+        places = {self._pool.submit(task, item): place for place, item in enumerate(items)}
+        for future in places:
+            future.add_done_callback(finished.put)
+        for _ in places:
+            future = finished.get()
+            yield places[future], future.result()
 
     def close(self) -> None:
         if self._processes:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.overlap import side_by_side
 from batchbrew.formats.io.sources import Source
 from batchbrew.rescoring.levels import LEVELS
 from batchbrew.rescoring.levels.confidence import with_all_qvalues, with_psm_qvalues, with_qvalues
@@ -21,6 +23,7 @@ from batchbrew.rescoring.settings import Settings
 
 OF_GROUPS = ("protein_qvalue", "protein_group", "razor_group", "gene_group")
 """What a peptide has of the protein groups, and passes on to its matches."""
+_NAME = "Ranking"
 _RUN_PEPTIDES = Level("run_peptides", "peptides", ("peptide_key", "run_key"), ("peptide",))
 
 
@@ -45,48 +48,67 @@ def rank_levels(
     levels = [level for level in LEVELS if set(level.key) <= winners.columns]
     if "match_score" not in reranked.columns:
         reranked = reranked.select(pl.all(), match_score="score")
-    rolled = {lv.name: roll_up(reranked if lv.is_reranked else winners, lv) for lv in levels}
-    peptides, counted, tables = rolled["peptides"], dict(rolled), Tables({})
+
+    def rank(level: Level) -> Tables:
+        rows = roll_up(reranked if level.is_reranked else winners, level)
+        if level is PEPTIDES:
+            return _rank_peptides(rows, infers_proteins, settings, pairs, database)
+        rows = with_all_qvalues(rows, settings, rows)
+        return Tables({level.name: rows.checkpoint(_NAME) if level.inherited else rows})
+
+    ranked = side_by_side(winners.engine, [partial(rank, level) for level in levels])
+    tables = ranked[levels.index(PEPTIDES)]
+    tables.by_name = {name: rows for own in ranked for name, rows in own.by_name.items()}
+    psms = with_psm_qvalues(winners, n_runs, settings)
+    for level in (level for level in levels if level.inherited):
+        psms = psms.join(_NAME, _inheritance(tables.by_name[level.name], level), level.key)
+    tables.by_name["psms"] = psms.map(_completed)
+    peptides = tables.by_name["peptides"]
+    tables.by_name["run_peptides"] = _run_peptides(reranked, peptides, n_runs, settings)
+    return tables
+
+
+def _rank_peptides(
+    peptides: Dataset,
+    infers_proteins: bool,
+    settings: Settings,
+    pairs: Sequence[Source],
+    database: Database | None,
+) -> Tables:
+    """The peptides, and the protein and gene groups that are inferred from them."""
+    rows, counted, tables, fdr = peptides, peptides, Tables({}), settings.fdr
     if infers_proteins:
         proteins = infer_proteins(peptides, settings)
-        rolled["peptides"], tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
+        rows, tables.decoy_pattern = proteins.peptides, proteins.decoy_pattern
     if database:
         known = database.proteins_of(peptides, tables.decoy_pattern)
-        genes = infer_genes(rolled["peptides"], known, settings)
-        rolled["peptides"], tables.fasta_counts = genes.peptides, lookup_counts(known)
+        genes = infer_genes(rows, known, settings)
+        rows, tables.fasta_counts = genes.peptides, lookup_counts(known)
     if settings.peptide_fdr == "paired":
-        rolled["peptides"] = counted["peptides"] = without_losing_partners(
-            rolled["peptides"], pairs
-        )
-        tables.paired_share = 2 * (peptides.rows - rolled["peptides"].rows) / peptides.rows
-
-    psms = with_psm_qvalues(winners, n_runs, settings)
-    for level in levels:
-        rows = with_all_qvalues(rolled.pop(level.name), settings, counted.pop(level.name))
-        if level.inherited:
-            rows = rows.checkpoint("Ranking")
-            if level is PEPTIDES and infers_proteins:
-                groups = with_accepted_peptides(
-                    proteins.groups, rows, "protein_group", settings.fdr
-                )
-                rows = with_razor_groups(rows, groups, settings.fdr).checkpoint("Ranking")
-                if database:
-                    groups = with_descriptions(groups, rows, known, settings.fdr)
-                    tables.by_name["genes"] = with_accepted_peptides(
-                        genes.groups, rows, "gene_group", settings.fdr
-                    )
-                tables.by_name["proteins"] = groups
-            psms = psms.join("Ranking", _inheritance(rows, level), level.key)
-        tables.by_name[level.name] = rows
-    # One run's peptides are the cohort's, which spares a rollup.
-    in_runs = roll_up(reranked, _RUN_PEPTIDES) if n_runs > 1 else peptides
-    in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
-    in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr).join(
-        "Ranking", tables.by_name["peptides"].select("peptide_key", "qvalue"), ["peptide_key"]
-    )
-    tables.by_name["psms"] = psms.map(_completed)
-    tables.by_name["run_peptides"] = in_runs.map(_passing, column="qvalue", fdr=settings.fdr)
+        rows = counted = without_losing_partners(rows, pairs)
+        tables.paired_share = 2 * (peptides.rows - rows.rows) / peptides.rows
+    rows = with_all_qvalues(rows, settings, counted).checkpoint(_NAME)
+    if infers_proteins:
+        groups = with_accepted_peptides(proteins.groups, rows, "protein_group", fdr)
+        rows = with_razor_groups(rows, groups, fdr).checkpoint(_NAME)
+        if database:
+            groups = with_descriptions(groups, rows, known, fdr)
+            tables.by_name["genes"] = with_accepted_peptides(genes.groups, rows, "gene_group", fdr)
+        tables.by_name["proteins"] = groups
+    tables.by_name["peptides"] = rows
     return tables
+
+
+def _run_peptides(matches: Dataset, peptides: Dataset, n_runs: int, settings: Settings) -> Dataset:
+    """The peptides of each run that pass both in that run and in the cohort."""
+    if n_runs == 1 and settings.peptide_fdr != "paired":  # the run's q-values are the cohort's
+        in_runs = peptides.select(pl.all(), run_qvalue="qvalue")
+    else:
+        in_runs = roll_up(matches, _RUN_PEPTIDES)
+        in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
+        in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr)
+        in_runs = in_runs.join(_NAME, peptides.select("peptide_key", "qvalue"), ["peptide_key"])
+    return in_runs.map(_passing, column="qvalue", fdr=settings.fdr)
 
 
 def _inheritance(rows: Dataset, level: Level) -> Dataset:

@@ -105,8 +105,9 @@ def _letters(peptides: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray
 def _modification_counts(
     peptides: pl.DataFrame, modifications: tuple[str, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that may be modified, and those rows × modifications."""
-    rows = np.flatnonzero(peptides["peptidoform"].str.contains("[^A-Z]"))
+    """The rows that are modified, and those rows × modifications."""
+    written, bare = (peptides[name].str.len_bytes() for name in ("peptidoform", "peptide"))
+    rows = np.flatnonzero(written != bare)
     forms = peptides["peptidoform"].gather(rows).str
     counts = [forms.count_matches(text, literal=True).to_numpy() for text in modifications]
     return rows, np.reshape(counts, (len(modifications), len(rows))).T
