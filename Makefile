@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/batchbrew demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

@@ -27,11 +27,12 @@ COHORT = Cohort(n_runs=1000, n_spectra=100_000, n_peptides=1_000_000)
 def write_runs(cohort: Cohort, folder: Path, numbers: range) -> None:
     for number in numbers:
         path = folder / f"{cohort.run_name(number)}.pin"
-        cohort.as_pin(cohort.run(number)).write_csv(path, separator="\t", quote_style="never")
+        if not path.exists():
+            cohort.as_pin(cohort.run(number)).write_csv(path, separator="\t", quote_style="never")
 
 
 def write_cohort(cohort: Cohort, folder: Path, n_runs: int) -> list[Path]:
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         list(
             pool.map(
@@ -62,12 +63,12 @@ def report(name: str, command: list[object], millions: float) -> None:
 
 def sizes(folder: Path, millions: int) -> None:
     pins, out = write_cohort(COHORT, folder / "runs", 10 * millions), ("--out", folder / "out")
-    for size in sorted({1, min(10, millions), millions}):
-        report("rescore", ["rescore", *pins[: 10 * size], *out], size)
-    shutil.rmtree(folder / "out")
-    report("evaluate", ["evaluate", *pins, "--score", "feature_0", *out], millions)
-    shutil.rmtree(folder / "out")
-    report("rescore on Ray", ["rescore", *pins, "--ray", "local", *out], millions)
+    some = min(10, millions)
+    jobs = [("rescore", size, []) for size in sorted({1, some, millions})]
+    jobs += [("evaluate", some, ["--score", "feature_0"]), ("rescore", some, ["--ray", "local"])]
+    for job, size, options in jobs:
+        report(" ".join([job, *options]), [job, *pins[: 10 * size], *options, *out], size)
+        shutil.rmtree(folder / "out")
 
 
 def one_file(folder: Path, millions: int) -> None:
