@@ -151,7 +151,7 @@ def test_the_command_says_when_the_truth_contradicts_it(tmp_path):
     flags = ("--calibration", tmp_path / "calibration", "--out", tmp_path / "out")
     done = cli("predict", tmp_path / "new.parquet", *flags)
     report = (tmp_path / "out" / "report.html").read_text()
-    for phrase in ("of the truths are absent", "measured FDR"):
+    for phrase in ("is not among the candidates", "measured FDR"):
         assert phrase in done.stdout
         assert phrase in report
     assert "THE FDR IS OFF" in report

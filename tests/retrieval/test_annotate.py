@@ -269,7 +269,7 @@ def test_ms_dials_placeholder_does_not_hide_a_sodiated_feature(annotate, tmp_pat
     assert result.summary["levels"]["library"] >= 50
     listed = set(result.sets.filter(adduct="[M+Na]+").collect()["smiles"])
     assert sum(smiles(amide) in listed for amide in NEW[:50]) >= 40
-    assert noted(result, "MS-DIAL's [M+H]+ and [M-H]- count as not stated")
+    assert noted(result, "If the file is MS-DIAL's")
 
 
 def test_each_polarity_needs_its_own_references(annotate):
@@ -339,7 +339,7 @@ def test_the_command_writes_tables_and_a_report(folder, whole, tmp_path):
     assert done.stdout.splitlines()[-3:] == [
         f"Annotated {450 - levels['unknown']} of 450 features at 10% FDR: {levels['library']} by "
         f"the library, {levels['structure']} by structure and {levels['formula']} by formula.",
-        f"{whole.summary['n_molecules']} molecules pass 10% FDR among molecules.",
+        f"With each molecule counted once, {whole.summary['n_molecules']} pass 10% FDR.",
         f"Written to {tmp_path}",
     ]
     written = pl.read_csv(tmp_path / "features.tsv", separator="\t")

@@ -22,7 +22,7 @@ psm_options = options(
     click.option(
         "--pair-pattern",
         metavar="REGEX",
-        help="For separate target and decoy searches: the part in which their run names differ.",
+        help="Text to remove from run names, so that searches of the same spectra compete.",
     ),
     click.option(
         "--group-col",
@@ -99,7 +99,8 @@ def print_summary(summary: Mapping[str, Any], out: str) -> None:
             if row["fdr"] == summary["fdr"]
         ]
         check = "".join(
-            f" (entrapment: {r['lower_bound']:.2%} to {r['upper_estimate']:.2%})" for r in rows
+            f" (error by entrapment: {r['lower_bound']:.2%} to {r['upper_estimate']:.2%})"
+            for r in rows
         )
         click.echo(f"  {count:>11,} {level}{check}")
     if summary["paired_share"] is not None:

@@ -89,7 +89,7 @@ def export(
     require(
         distinct.height,
         f"No match of {stored.folder} passes {as_percent(fdr or 1)} FDR, so there is nothing to "
-        "write. To export less certain matches, raise `fdr`.",
+        "write. To export less certain matches, raise `fdr`; report.html has the best q-values.",
     )
     forms, measured = Peptidoforms.read(distinct["peptidoform"], notation), distinct.drop_nulls()
     if mass_check and measured.height:
@@ -137,7 +137,8 @@ def _matches(
             name in present or name not in kind.needs,
             f"This format needs each match's {name.replace('_', ' ')}, which {stored.folder} "
             'lacks. If the input has such a column, run the job again with `keep="COLUMN"`, and '
-            f"name it here with {options}.",
+            f"name it here with {options}. If not, rescore an output of the search that has it, "
+            'such as pepXML or mzIdentML, or export with `to="mztab"`.',
         )
     return psms.with_columns(
         (col(name) if name in present else pl.lit(None)).cast(dtype, strict=False).alias(name)

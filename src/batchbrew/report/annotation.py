@@ -57,7 +57,7 @@ def _answer(summary: Mapping[str, Any]) -> str:
 def _molecules(summary: Mapping[str, Any]) -> str:
     if (n := summary.get("n_molecules")) is None:
         return ""
-    return f"{counted(n, 'molecule')} pass{'es' * (n == 1)} {_fdr(summary)} FDR among molecules."
+    return f"With each molecule counted once, {n:,} pass{'es' * (n == 1)} {_fdr(summary)} FDR."
 
 
 def _fdr(summary: Mapping[str, Any]) -> str:

@@ -142,8 +142,13 @@ def shift_section(shift: Mapping[str, Any]) -> str:
 
 def absent_share(summary: Mapping[str, Any]) -> str:
     if (share := summary.get("absent_share")) is None:
-        return "The share of absent truths cannot be estimated, so the q-values assume the worst."
-    return f"An estimated {share:.0%} of the truths are absent from the lists."
+        return (
+            "It is unknown how often the true structure is unlisted, so q-values assume the worst."
+        )
+    return (
+        f"For an estimated {share:.0%} of the spectra, the true structure is not among the "
+        "candidates. The q-values allow for that."
+    )
 
 
 def retrieval(summary: Mapping[str, Any]) -> bytes:

@@ -48,7 +48,8 @@ def context_line(summary: Mapping[str, Any]) -> str:
     """Empty for a job that looked for no context."""
     kinds = summary.get("context") or {}
     if not (used := [kind for kind, use in kinds.items() if use["used"]]):
-        return "Context was not used. The report says why." if kinds else ""
+        unused = "Context (elution, mass, proteins) added nothing here. The report says why."
+        return unused if kinds else ""
     subject, gain = f"Context from {in_words(used)}", summary["context_gain"]
     if gain is None:
         return f"{subject} was used."
@@ -85,7 +86,7 @@ def _sections(summary: Mapping[str, Any], charts: Mapping[str, Any]) -> Iterator
     if charts["weights"]:
         text = (
             "How much each feature adds to the linear score, per standard deviation. Each fold is "
-            "trained on other spectra, and the folds should roughly agree."
+            "trained on other peptides, and the folds should roughly agree."
         )
         yield section("Feature weights", text, table(charts["weights"]))
 

@@ -149,3 +149,12 @@ def test_a_samples_gain_is_drawn_on_the_scale_of_the_result():
 def test_the_headline_names_the_levels_that_have_no_groups(files):
     summary = bb.evaluate(files, score_col="feature_0", group_col="modifications").summary
     assert "(group_qvalue; proteins by qvalue)" in bb.render_report(summary).decode()
+
+
+def test_a_run_too_small_for_its_own_peptide_list_is_named(cohort):
+    runs = pl.concat([cohort.run(0), cohort.run(1).head(150)])
+    result = bb.evaluate(runs, score_col="feature_0", run_col="run", peptide_col="peptide")
+    large, small = result.runs["run"]
+    assert set(result.run_peptides["run"]) == {large}
+    (note,) = [note for note in result.summary["notes"] if "run_peptides" in note]
+    assert repr(small) in note

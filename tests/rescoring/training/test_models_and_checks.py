@@ -146,6 +146,6 @@ def test_entrapment_bounds(pins, tmp_path):
         (trapped, share, 3 * share)
     )
     assert (
-        "proteins (entrapment: "
+        "proteins (error by entrapment: "
         in cli("rescore", *pins, "--entrapment", r"7\|", "--out", tmp_path).stdout
     )

@@ -33,11 +33,8 @@ def _categories(values: pl.Series) -> str:
 def _ranges(groups: list[pl.Series]) -> list[str]:
     """With as few digits as tell the groups apart."""
     groups = [values.cast(pl.Float64).fill_nan(None) for values in groups]
-    for digits in _DIGITS:
-        texts = [_range(values, digits) for values in groups]
-        if len(set(texts)) == len(texts):
-            break
-    return texts
+    choices = [[_range(values, digits) for values in groups] for digits in _DIGITS]
+    return max(choices, key=lambda texts: len(set(texts)))
 
 
 def _range(values: pl.Series, digits: int) -> str:

@@ -125,7 +125,7 @@ def matching(location: PathLike) -> list[Path]:
         matches = _matches(path)
     except OSError as error:
         raise InputError(f"{location} cannot be read: {error}. Check the permissions.") from None
-    require(matches, f"{location} does not exist. Check the path.")
+    require(matches, f"{location} does not exist, or matches no file. Check the path.")
     return matches
 
 

@@ -35,6 +35,7 @@ def fasta_notes(counts: Mapping[str, Any] | None) -> list[str]:
         notes.append(
             f"{counts['n_missing_decoys']:,} of the {counts['n_decoys']:,} decoy proteins match "
             "no target in the FASTA file, so they are not gathered into genes as targets are, and "
-            "the q-values of genes are in doubt. Give their tag as `decoy_pattern`."
+            "the q-values of genes are in doubt. Give the whole database that was searched or, if "
+            "this is it, give the decoys' tag as `decoy_pattern`."
         )
     return notes

@@ -107,6 +107,14 @@ def run_notes(table: pl.DataFrame, counts: RunCounts, fdr: float) -> list[str]:
         for flag, (finding, advice) in meanings.items()
         if len(names := table.filter(flag=flag)["run"])
     ]
+    if table.height > 1 and "accepted_peptides" in table:
+        small = table.filter(pl.col("accepted_psms") > 0, accepted_peptides=0)["run"]
+        if len(small):
+            notes.append(
+                f"The table run_peptides has nothing for {len(small)} of {table.height} runs: "
+                f"{listing(small, 5)}. Within a run, {as_percent(fdr)} FDR takes at least "
+                f"{1 / fdr:,.0f} confident peptides. Their accepted matches are in the table psms."
+            )
     repeats = counts.accepted_decoys["len"]
     total, top = int(repeats.sum()), int(repeats.top_k(10).sum())
     if total >= _MANY_DECOYS and top >= max(total / 3, 3 * min(len(repeats), 10)):

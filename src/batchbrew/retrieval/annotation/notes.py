@@ -45,8 +45,8 @@ def of_problems(tallies: list[Tally]) -> list[str]:
             f"No adduct is stated for {counted(sum(tally.n for tally in assumed), FEATURE)}, so "
             f"structures were looked up as {', '.join(dict.fromkeys(tried))}, as the charge "
             "allows. A feature of another adduct stays unknown or is named wrongly. To try others, "
-            "set `adducts`. MS-DIAL's [M+H]+ and [M-H]- count as not stated, since it writes them "
-            "wherever it finds no adduct."
+            "set `adducts`. (If the file is MS-DIAL's, this includes its [M+H]+ and [M-H]-, which "
+            "it writes wherever it finds no adduct.)"
         )
     return notes
 
