@@ -33,7 +33,8 @@ def test_under_a_memory_limit_parts_take_turns(tmp_path):
     assert threads == [threading.current_thread()] * 2
 
 
-def test_after_a_failure_closing_the_engine_ends_the_other_parts(tmp_path):
+@pytest.mark.parametrize("failure", [ValueError, KeyboardInterrupt])
+def test_no_part_outlives_a_failure(failure, tmp_path):
     engine, started, ended = engine_of(tmp_path), threading.Event(), threading.Event()
 
     def wait(item, store):
@@ -48,9 +49,9 @@ def test_after_a_failure_closing_the_engine_ends_the_other_parts(tmp_path):
 
     def failing_part():
         started.wait(30)
-        raise ValueError("a part failed")
+        raise failure("a part failed")
 
-    with pytest.raises(ValueError, match="a part failed"):
+    with pytest.raises(failure, match="a part failed"):
         side_by_side(engine, [failing_part, long_part])
+    assert ended.is_set()
     engine.executor.close()
-    assert ended.wait(30)

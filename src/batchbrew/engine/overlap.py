@@ -16,11 +16,13 @@ def side_by_side(engine: Engine, parts: Sequence[Callable[[], R]]) -> list[R]:
     They take turns if the job can resume, since its stages are recorded in their order, and
     under a memory limit, since a stage of large tasks counts on being alone.
     """
-    has_threads = isinstance(engine.executor, ThreadExecutor) and engine.workers > 1
-    if not has_threads or engine.records is not None or engine.budget.limit is not None:
+    executor, takes_turns = engine.executor, engine.records is not None or engine.budget.limit
+    if takes_turns or not isinstance(executor, ThreadExecutor) or engine.workers == 1:
         return [part() for part in parts]
-    drivers = ThreadPoolExecutor(len(parts), "batchbrew-driver")
-    try:
-        return list(drivers.map(lambda part: part(), parts))
-    finally:
-        drivers.shutdown(wait=False)  # after a failure, closing the engine ends the other parts
+    with ThreadPoolExecutor(len(parts), "batchbrew-driver") as drivers:
+        try:
+            return list(drivers.map(lambda part: part(), parts))
+        except BaseException:
+            # End the other parts first, or one could write to the work folder once it is removed.
+            executor.close()
+            raise
