@@ -10,6 +10,7 @@ from batchbrew.errors import InputError, listing, require
 from batchbrew.formats.io import file_names
 from batchbrew.formats.io.fingerprints import packed_twins
 from batchbrew.formats.io.sources import Source, find_sources, with_names
+from batchbrew.formats.psms.engines.fragpipe import edited_pins
 from batchbrew.formats.psms.fasta import find_fasta
 from batchbrew.formats.psms.layout import PsmColumns
 from batchbrew.formats.psms.text_results import is_search_result
@@ -102,6 +103,12 @@ class Request:
             names = listing(source.path.name for source in twins)
             notes.append(f"Skipped, because they are compressed copies of other inputs: {names}.")
             sources = with_names(list(set(sources) - set(twins)))
+        if repeats := self._repeated_pins(sources):
+            notes.append(
+                "Skipped, because X.pin and MSBooster's X_edited.pin hold the same matches, which "
+                f"must count once: {listing(source.path.name for source in repeats)}."
+            )
+            sources = with_names(list(set(sources) - set(repeats)))
         if self.cohort is not None:
             new, old = self.cohort.members.split(sources)
             sources = self.cohort.named(new)
@@ -111,6 +118,13 @@ class Request:
         for note in notes:
             logger.warning("%s", note)
         return sources, notes
+
+    def _repeated_pins(self, sources: Sequence[Source]) -> list[Source]:
+        """The edited file has more features, so it stays, unless the cohort holds the other."""
+        inputs = self.cohort.members.inputs if self.cohort else {}
+        held = {entry["path"] for entry in inputs.values()}
+        pairs = edited_pins(sources).items()
+        return [edited if str(plain.path) in held else plain for plain, edited in pairs]
 
     @property
     def has_model(self) -> bool:

@@ -153,3 +153,17 @@ def test_a_saved_model_finds_the_runs_that_it_knows_with_their_endings(pins, tmp
     first = bb.rescore(texts, per_run=True)
     with_endings = {f"{run}.txt": model for run, model in first.model.runs.items()}
     assert_same_tables(bb.rescore(texts, model=replace(first.model, runs=with_endings)), first)
+
+
+@pytest.mark.parametrize("given", [".", "*.pin"])
+def test_of_fragpipes_two_pins_the_edited_one_is_read(given, pins, tmp_path):
+    header, *lines = pins[0].read_text().splitlines()
+    (tmp_path / "a.pin").write_text("\n".join([header, *lines, ""]))
+    boosted = [header.replace("\tPeptide", "\tpredicted\tPeptide")]
+    place = header.split("\t").index("Peptide")
+    for number, fields in enumerate(line.split("\t") for line in lines):
+        boosted.append("\t".join([*fields[:place], str(number % 7), *fields[place:]]))
+    (tmp_path / "a_edited.pin").write_text("\n".join([*boosted, ""]))
+    summary = bb.rescore(tmp_path / given).summary
+    assert (list(summary["inputs"]), summary["n_rows"]) == (["a_edited"], len(lines))
+    assert "count once: 'a.pin'" in summary["notes"][0]

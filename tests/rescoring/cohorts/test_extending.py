@@ -63,6 +63,21 @@ def test_a_touched_file_is_skipped_and_an_edited_one_refused(pin, out, pins):
         bb.rescore([pin, pins[1]], extend=out)
 
 
+def test_adding_nothing_repeats_no_note_of_an_earlier_job(pin, out, pins, tmp_path):
+    grown = bb.rescore([pin, pins[1]], extend=out, out=out)
+    done = cli("rescore", pins[1], "--extend", out, "--out", tmp_path / "copy")
+    assert done.stderr.count("Skipped") == 1
+    assert pins[1].name in done.stderr
+    copied = json.loads((tmp_path / "copy" / "summary.json").read_text())
+    assert copied["notes"] == grown.summary["notes"]
+
+
+def test_a_stored_pin_does_not_join_again_as_its_edited_file(pin, out, pins, tmp_path):
+    edit(edited := shutil.copy(pin, tmp_path / "a_edited.pin"))
+    grown = bb.rescore([pin, edited, pins[1]], extend=out)
+    assert grown.runs.collect()["run"].to_list() == ["a", pins[1].stem]
+
+
 def test_a_finished_extension_can_be_run_again(out, pins, tmp_path):
     grown = bb.rescore(pins[1], extend=out, out=out)
     before = snapshot(out), (out / "summary.json").stat().st_mtime_ns

@@ -54,8 +54,8 @@ class StoredCohort:
         files = _table_files(folder, summary)
         require(
             summary["job"] == "rescore" and summary["inputs"] and "psms" in files,
-            f"{folder} cannot be extended. That takes a result that rescore made from files, with "
-            '`format="parquet"`.',
+            f"{folder} cannot be extended: only a result that rescore made from files, with "
+            '`format="parquet"`, can. Rescore all files together, without `extend`.',
         )
         runs = (
             parquet.scan(files["runs"][0])
@@ -98,6 +98,7 @@ class StoredCohort:
             name: job.engine.map("Copying", _copy_part, paths)
             for name, paths in _table_files(self.folder, self.summary).items()
         }
+        job.notes, summary["notes"] = summary["notes"], []  # shown by the job that made the cohort
         return job.finish(tables, summary, {FILE_NAME: self.model.encode()})
 
     def joined_runs(self, new_runs: pl.DataFrame) -> pl.DataFrame:
@@ -116,9 +117,7 @@ class StoredCohort:
         notes = list(data.notes)
         if ("charge" in types) != ("charge" in data.carried):
             lacking = "new" if "charge" in types else "stored"
-            notes.append(
-                f"The {lacking} runs have no charge, so the table precursors leaves them out."
-            )
+            notes.append(f"The {lacking} runs have no charge, so they give no precursors.")
         return replace(data, carried=carried.common_types([types, data.carried]), notes=notes)
 
     def with_new(self, new: Dataset, data: Input, settings: Settings) -> Dataset:

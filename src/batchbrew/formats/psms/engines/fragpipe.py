@@ -1,7 +1,11 @@
-"""FragPipe's psm.tsv, which Philosopher writes."""
+"""FragPipe's psm.tsv, which Philosopher writes, and the two PIN files that it leaves for a run."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
+from batchbrew.formats.io.file_names import stem
+from batchbrew.formats.io.sources import Source
 from batchbrew.formats.psms.engines.columns import column, has, present
 from batchbrew.formats.psms.engines.features import charges, mass_errors
 from batchbrew.formats.psms.precursors import number
@@ -16,6 +20,16 @@ _SCORES = (
 _LEAST_EXPECTATION = 1e-15
 """`Expectation` is written with 14 decimals, so the best matches have 0, which has no logarithm."""
 col = pl.col
+
+
+def edited_pins(sources: Sequence[Source]) -> dict[Source, Source]:
+    """For each X.pin, the X_edited.pin beside it: the same matches, with MSBooster's features."""
+    pins = {(s.path.parent, stem(s.path.name)): s for s in sources if s.extension == "pin"}
+    return {
+        plain: edited
+        for (folder, name), plain in pins.items()
+        if (edited := pins.get((folder, f"{name}_edited")))
+    }
 
 
 def recognise(header: Header) -> Export | None:
