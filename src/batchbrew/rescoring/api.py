@@ -39,7 +39,7 @@ def rescore(
     peptide_col: str | None = None,
     protein_col: str | None = None,
     group_col: str | None = None,
-    keep: Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     feature_cols: Sequence[str] | None = None,
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
@@ -192,7 +192,7 @@ def evaluate(
     peptide_col: str | None = None,
     protein_col: str | None = None,
     group_col: str | None = None,
-    keep: Sequence[str] = (),
+    keep: str | Sequence[str] = (),
     decoy_pattern: str | None = None,
     pair_pattern: str | None = None,
     seed: int = Settings.seed,
@@ -243,9 +243,8 @@ def _named(*columns: str | None) -> Mapping[str, str]:
     return named
 
 
-def _kept(names: Sequence[str]) -> tuple[str, ...]:
-    require(not isinstance(names, str), "`keep` must be a list of names.")
-    kept = tuple(dict.fromkeys(map(str, names)))
+def _kept(names: str | Sequence[str]) -> tuple[str, ...]:
+    kept = (names,) if isinstance(names, str) else tuple(dict.fromkeys(map(str, names)))
     taken = [name for name in kept if kept_name(name) in PSM_COLUMNS]
     require(
         not taken,

@@ -164,8 +164,7 @@ def test_parquet_keeps_its_types(tmp_path):
     ("options", "message"),
     [
         ({"keep": ["area"]}, r"a\.pin has no column 'area'"),
-        ({"keep": ["qvalue"]}, "psms has a column of its own"),
-        ({"keep": "x"}, "list of names"),
+        ({"keep": ["qvalue"]}, "psms has such a column already"),
         ({"group_col": "charge"}, "gives no charge"),
     ],
 )
@@ -258,3 +257,7 @@ def test_a_time_of_unknown_unit_is_kept_under_another_name(tmp_path):
     assert psms["input_retention_time"].to_list() == [600.5, 900.5]
     assert psms["input_charge"].to_list() == [2, 3]
     assert_precursors(psms, {"charge": [2, 3]})
+
+
+def test_one_column_to_keep_needs_no_list(pins):
+    assert "feature_0" in bb.rescore(pins[0], keep="feature_0").psms.collect_schema()
