@@ -76,6 +76,11 @@ def test_an_output_that_would_destroy_something_is_refused(flags, pin):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+def test_a_skipped_input_is_not_written_over(pin):
+    shutil.copy(pin, "a_edited.pin")
+    assert "would replace the input" in run("-m a.pin a_edited.pin").stderr
+
+
 def test_only_psms_sends_them_to_the_peptide_files():
     done = run("-U -r r -B b")
     assert not done.stdout

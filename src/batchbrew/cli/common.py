@@ -2,7 +2,6 @@
 
 import io
 import logging
-import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -50,15 +49,7 @@ class JobCommand(click.Command):
     def with_flags(self, message: str) -> str:
         from batchbrew.cli import main  # which imports this module
 
-        return self._bare_keywords_as_flags(as_flags(message, [self, *main.commands.values()]))
-
-    def _bare_keywords_as_flags(self, message: str) -> str:
-        for option in self.params:
-            if isinstance(option.type, click.Choice):
-                message = re.sub(rf'\b{option.name}="(\w+)"', rf"{option.opts[0]} \1", message)
-            if isinstance(option, click.Option) and "_" in (option.name or ""):
-                message = re.sub(rf"(?<![\w'/]){option.name}(?![\w'/])", option.opts[0], message)
-        return message
+        return as_flags(message, [self, *main.commands.values()])
 
 
 def options(*decorators: Decorator) -> Decorator:

@@ -1,7 +1,6 @@
-"""`batchbrew-percolator`: Percolator's flags and files, over `rescore`."""
+"""`batchbrew-percolator`: batchbrew's rescoring, with Percolator's flags and files."""
 
 import logging
-import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +27,7 @@ _HARMLESS = options(
         "--subset-max-train",
         type=int,
         expose_value=False,
-        help="Ignored: the sample sizes itself.",
+        help="Ignored: the size of the training sample is automatic.",
     ),
     click.option("-t", "--testFDR", type=float, expose_value=False, help="Ignored."),
     click.option("-v", "--verbose", type=int, expose_value=False, help="Ignored."),
@@ -47,11 +46,7 @@ class _Command(JobCommand):
         """A remedy may lie in an option that only `batchbrew rescore` has."""
         message = message.replace("`context=False`", "--no-context")
         message = as_flags(as_flags(message, [self]), [rescore], "`batchbrew rescore {}`")
-        return re.sub(
-            r"(?<![\w'/])(\w+_col|\w+_pattern|keep_leaks|feature_cols)(?![\w'/])",
-            lambda name: f"`batchbrew rescore {rescore.with_flags(name[0])}`",
-            super().with_flags(message),
-        )
+        return super().with_flags(message)
 
 
 @click.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})
@@ -93,7 +88,7 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     """
     from batchbrew.engine.job import start_job
     from batchbrew.formats.io.paths import as_path, require_writable, write_through
-    from batchbrew.formats.io.sources import find_sources
+    from batchbrew.formats.io.sources import find_sources, matching
     from batchbrew.formats.results import percolator as files
     from batchbrew.rescoring.percolator import Results, run
 
@@ -101,7 +96,8 @@ def percolator(pins: tuple[str, ...], **flags: Any) -> None:
     sources, _ = request.files_to_read(pins)
     paths = {name: as_path(path) for name, path in _outputs(flags).items()}
     weights = find_sources(flags["init_weights"]) if flags["init_weights"] else []
-    require_writable(paths.values(), [source.path for source in (*sources, *weights)])
+    named = [path for pin in pins for path in matching(pin)]  # some may have been skipped
+    require_writable(paths.values(), [*named, *(source.path for source in (*sources, *weights))])
     try:
         with start_job({"n_jobs": flags["n_jobs"]}, sources, ()) as job:
             results = run(job, request, with_peptides=not flags["only_psms"])
@@ -145,7 +141,7 @@ def _request(flags: Mapping[str, Any]) -> "Request":
     from batchbrew.rescoring.settings import Settings, Training
 
     has_costs = flags["positive_cost"] or flags["negative_cost"]
-    require(not has_costs, "-p and -n are not implemented, except as 0.")
+    require(not has_costs, "-p and -n take only 0, since the costs are tuned. Leave them out.")
     require(flags["static"] or not flags["override"], "--override works only with --static.")
     require(flags["init_weights"] or not flags["static"], "--static needs --init-weights.")
     request = Request(PsmColumns({}, keeps_flanks=True), Settings(**given({"seed": flags["seed"]})))

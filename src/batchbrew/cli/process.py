@@ -15,9 +15,9 @@ def tune(threads: int | None, is_frugal: bool = False) -> None:
     if threads:
         os.environ.setdefault("POLARS_MAX_THREADS", str(min(threads, os.cpu_count() or 1)))
     gc.set_threshold(200_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is a last collection of any use
+    atexit.register(gc.freeze)  # skips the collection at exit
     # Both allocators hand large blocks straight back to the system, and faulting the pages in
-    # again takes a fifth of a job's time. Under a low limit there is no room to keep them.
+    # again is slow. Under a low limit there is no room to keep them.
     if is_frugal:
         os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:100,muzzy_decay_ms:0")
     os.environ.setdefault("_RJEM_MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:1500")

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from batchbrew.cli.common import column_options, job_options, names, options, seed_option
+from batchbrew.errors import counted
 
 psm_options = options(
     click.option(
@@ -90,7 +91,7 @@ def print_summary(summary: Mapping[str, Any], out: str) -> None:
     runs, counts, fdr = summary["n_runs"], headline_counts(summary), fdr_words(summary)
     click.echo(
         f"{summary['n_rows']:,} rows gave {summary['n_matches']:,} matches to "
-        f"{summary['n_spectra']:,} spectra in {runs:,} run{'s' * (runs != 1)}. At {fdr}:"
+        f"{summary['n_spectra']:,} spectra in {counted(runs, 'run')}. At {fdr}:"
     )
     for level, count in counts["discoveries"].items():
         rows = [

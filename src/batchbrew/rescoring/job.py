@@ -40,13 +40,13 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
     data = ingest(engine, tasks, request.columns)
     request = _suited(request, data)
     settings, use = request.settings, ContextUse()
-    # Half of a protein's decoy peptides do not make half a decoy protein, so RESET has none.
+    # RESET trains on half of the decoy peptides, and the rest cannot estimate a protein FDR.
     has_lists = "proteins" in data.roles and not settings.protein_keys
     infers_proteins = has_lists and settings.peptide_fdr != "reset"
     require(
         infers_proteins or not database,
-        "fasta needs protein groups. They take a column of protein lists, and a peptide_fdr other "
-        "than reset. Give those, or leave fasta out.",
+        "`fasta` needs protein groups, which take a column of protein lists and a `peptide_fdr` "
+        'other than "reset". Give those, or leave `fasta` out.',
     )
     data, trained = with_model(data, request, use)
     if request.cohort is not None:
@@ -79,11 +79,13 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
 
 
 def _suited(request: Request, data: Input) -> Request:
+    """The request, checked against what the input turned out to hold."""
     settings = request.settings
     require(
-        not settings.entrapment or "proteins" in data.roles, "entrapment needs a protein column."
+        not settings.entrapment or "proteins" in data.roles,
+        "`entrapment` needs a protein column. Name it with `protein_col`.",
     )
-    if data.totals["n_rows"] > data.n_rows:  # rows were merged, so proteins are lists after all
+    if data.totals["n_rows"] > data.n_rows:  # merged rows can give a match several proteins
         return replace(request, settings=replace(settings, protein_keys=False))
     return request
 

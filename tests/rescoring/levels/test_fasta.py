@@ -207,7 +207,7 @@ def test_a_wrong_file_is_refused(psm_file, tmp_path, text, message):
 
 
 def test_it_needs_proteins(search, fasta):
-    with pytest.raises(bb.InputError, match="fasta needs protein groups"):
+    with pytest.raises(bb.InputError, match="`fasta` needs protein groups"):
         bb.evaluate(search.matches.drop("proteins"), fasta=fasta)
 
 
