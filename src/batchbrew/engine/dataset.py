@@ -22,7 +22,7 @@ _ORIGIN = "__origin"
 
 @dataclass(frozen=True)
 class Dataset:
-    """`map` only adds to a plan. The verbs that take a name run a stage, and are resumed by it.
+    """`map` only adds to a plan. A verb that takes a name runs a stage, recorded under that name.
 
     Storage is freed once no dataset refers to it.
     """
@@ -35,7 +35,7 @@ class Dataset:
     steps: tuple[Step, ...] = ()
     """What is still to be done to every partition."""
     placement: object = field(default_factory=object)
-    """The same for datasets whose partitions were made from each other's, one for one."""
+    """Shared by datasets whose partitions correspond one to one, and so join with no exchange."""
 
     @classmethod
     def of(cls, engine: Engine, pieces: Sequence[Piece], whole: Iterable[str] = ()) -> "Dataset":
@@ -88,7 +88,7 @@ class Dataset:
         return pl.concat(self.each(name, _read), how="diagonal_relaxed")
 
     def checkpoint(self, name: str, last_use: bool = False) -> "Dataset":
-        """Carry out the plan, and store the result. `last_use` frees the input along the way."""
+        """Run the plan, and store the result. `last_use` frees the input along the way."""
         if not self.steps and not any(partition.steps for partition in self.partitions):
             return self
         spent = (lambda partition: partition.pieces) if last_use else (lambda _: ())

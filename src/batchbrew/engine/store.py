@@ -19,7 +19,7 @@ _WORTH_STREAMING = 60_000
 
 
 def collect(query: pl.LazyFrame, n_rows: int) -> pl.DataFrame:
-    """The streaming engine is quicker on many rows, but takes a millisecond to start."""
+    """The streaming engine is quicker on many rows, but slower to start."""
     return query.collect(engine="streaming" if n_rows > _WORTH_STREAMING else "in-memory")
 
 
@@ -28,7 +28,7 @@ def left_joined(
 ) -> pl.DataFrame:
     """The rows in their order, with the columns of the one row of `other` that has their key.
 
-    The streaming engine takes several times as long to keep the order.
+    Joined in memory, since the streaming engine is slow to keep the order.
     """
     found = rows.lazy().select(on).join(other.lazy(), list(on), "left", maintain_order="left")
     return rows.hstack(found.drop(on).collect(engine="in-memory").get_columns())
@@ -128,7 +128,7 @@ class TablePart:
 
 
 def bucket_of(keys: np.ndarray, n_buckets: int | np.ndarray) -> np.ndarray:
-    """A multiplication is several times quicker than the remainder of a division."""
+    """Scales the low 32 bits to the number of buckets, which is quicker than a remainder."""
     return ((keys & 0xFFFFFFFF) * n_buckets >> 32).view(np.int64)
 
 
@@ -153,10 +153,10 @@ class Store:
         self.before_removing: Callable[[set[Path]], None] = lambda paths: None
         self._held = 0
         self._discarded: list[Piece] = []
-        self._lock = threading.RLock()  # the collector may free a frame while it is held
+        self._lock = threading.RLock()  # garbage collection can re-enter `_add_held`
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Store, (self.folder, 0, self.table_format)  # memory is lost with its worker
+        return Store, (self.folder, 0, self.table_format)  # a worker's copy stores only files
 
     def put(self, frame: pl.DataFrame) -> Piece:
         piece = self._hold(frame)

@@ -20,7 +20,7 @@ from batchbrew.rescoring.training.with_context import (
     train_with_context,
 )
 
-_SPENT = ("scan_key", "exp_mass", "spectrum_key", "spectrum", "ppm", "isotope")
+_ONLY_FOR_COMPETITION = ("scan_key", "exp_mass", "spectrum_key", "spectrum", "ppm", "isotope")
 
 
 def with_model(data: Input, request: Request, use: ContextUse) -> tuple[Input, Trained | None]:
@@ -48,7 +48,7 @@ def best_matches(data: Input, model: Model | None, settings: Settings) -> Datase
 def with_protein_context(
     winners: Dataset, data: Input, trained: Trained, request: Request, use: ContextUse
 ) -> tuple[Dataset, Trained]:
-    """The winners with the score that rollups go by, and the model with the part that gives it."""
+    """The winners with the score that ranks the peptide levels, and the model that gives it."""
     training = request.settings.training
     if not (training.context if training else trained.model.reranker):
         return winners, trained
@@ -63,7 +63,7 @@ def _scored(rows: pl.LazyFrame, model: Model | None, settings: Settings) -> pl.D
     if model is not None:
         return matches.with_columns(score=model.score(matches, features))
     sign = -1 if settings.lower_is_better else 1
-    return matches.with_columns(pl.col("score") * sign + 0.0)  # the sum has no minus zero
+    return matches.with_columns(pl.col("score") * sign + 0.0)  # + 0.0 turns -0.0 into 0.0
 
 
 def _competed(rows: pl.LazyFrame, settings: Settings) -> pl.DataFrame:
@@ -72,4 +72,4 @@ def _competed(rows: pl.LazyFrame, settings: Settings) -> pl.DataFrame:
         matches = competition.compete(matches)
     if settings.peptide_fdr == "reset":
         matches = matches.filter(~is_training_decoy(matches, settings.seed))
-    return competition.with_distinct_ids(matches).drop(_SPENT, strict=False)
+    return competition.with_distinct_ids(matches).drop(_ONLY_FOR_COMPETITION, strict=False)

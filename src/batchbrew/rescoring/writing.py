@@ -113,7 +113,7 @@ class _Writer:
         )
 
     def _write(self, name: str, table: Dataset, stage: Callable[..., tuple], **given: Any) -> list:
-        """Keeps the files that the tasks give first, and returns each of their other results."""
+        """Each task returns its file and further results. Keeps the files, and returns the rest."""
         done = table.each(f"Writing {name}", stage, runs=self.runs, settings=self.settings, **given)
         parts, *others = zip(*done, strict=True)
         self.parts[name] = list(parts)
@@ -155,7 +155,7 @@ def _write_by_run(
 
 
 def as_given(table: pl.DataFrame, settings: Settings) -> pl.DataFrame:
-    """With scores that go the way of the input's."""
+    """Turn the scores back where the input's are better when lower."""
     return (
         table.with_columns(-pl.col("score"))
         if settings.lower_is_better and "score" in table

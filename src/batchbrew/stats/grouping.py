@@ -1,7 +1,7 @@
 """Group rows by a 64-bit key, and find the best row of each group.
 
-NumPy sorts values several times faster than it sorts positions, so the positions ride in the low
-bits of the keys.
+NumPy's sort is much faster than its argsort, so each row's position is packed into the low bits of
+its key.
 """
 
 from dataclasses import dataclass
@@ -65,13 +65,13 @@ def _sorted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def falling_keys(scores: np.ndarray) -> np.ndarray:
     """Keys that rise as the scores fall."""
-    bits = np.add(scores, 0.0, dtype=float).view(np.int64)  # the sum has no minus zero
+    bits = np.add(scores, 0.0, dtype=float).view(np.int64)  # + 0.0 turns -0.0 into 0.0
     bits ^= ~(bits >> 63) & np.iinfo(np.int64).max
     return bits.view(np.uint64)
 
 
 def count_below(rising: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`np.searchsorted`, several times faster for many values."""
+    """`np.searchsorted`, but faster for many values."""
     order, counts = sorting_order(~falling_keys(values)), np.empty(len(values), np.int64)
     counts[order] = np.searchsorted(rising, values[order])
     return counts

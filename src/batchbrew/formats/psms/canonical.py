@@ -19,27 +19,29 @@ from batchbrew.formats.psms.modification_classes import modification_classes
 from batchbrew.formats.psms.precursors import precursors
 from batchbrew.formats.psms.proteins import DECOY_TAG, protein_lists
 from batchbrew.formats.tables.batch import ROW, Batch
-from batchbrew.formats.tables.cells import numbers_among_text, strict_numbers, typed
+from batchbrew.formats.tables.cells import (
+    NO_NAMES,
+    distinct_cells,
+    numbers_among_text,
+    strict_numbers,
+    typed,
+)
 from batchbrew.stats.hashing import combine, hash_repetitive_text, hash_text
 
 IDENTIFIERS = ("run", "spectrum_id", "psm_id", "peptidoform", "peptide", "proteins", "group")
 _CRUX_SEARCH = r"\.(?:target|decoy)(?=\.|$)"
-_NO_NAMES = ("na", "n/a", "nan", "null", "none", "unknown")
 _SAME_MASS = 5e-5
 
 
 @dataclass(frozen=True)
 class Mends:
-    """What a reading of the whole input has shown, for the next one to act on.
-
-    Sources go by their names.
-    """
+    """Corrections that one pass over the input found, for the next. Sources are given by name."""
 
     labels_from_tag: bool = False
     tag: str | None = None
     """An unusual decoy tag."""
     standing_labels: tuple[str, ...] = ()
-    """Sources whose protein lists are no guide to their labels."""
+    """Sources whose labels stand, whatever tags their proteins have."""
     tagged_decoys: tuple[str, ...] = ()
     """Sources whose decoys carry the tag, so that a match without it is a target."""
     run_patterns: Mapping[str, str] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class Mends:
     run_names: Mapping[str, str] = field(default_factory=dict)
     """New names for runs that several sources name alike, by `source<tab>run`."""
     peptide_masses: tuple[str, ...] = ()
-    """Sources whose ExpMass is the peptide's."""
+    """Sources whose ExpMass is the peptide's calculated mass, not the measured one."""
     doubtful_runs: tuple[str, ...] = ()
     """Those of them whose identifiers also seem to name several runs."""
     numeric: tuple[str, ...] = ()
@@ -67,7 +69,7 @@ class Canonical:
 
 
 def feature_column(name: str, among: Collection[str] = ()) -> str:
-    """Case varies between files, so it counts only `among` names that differ in nothing else."""
+    """Ignores case, which varies between files, unless a name in `among` differs only by it."""
     folded = name.casefold()
     clashes = any(other != name and other.casefold() == folded for other in among)
     return f"feature:{name if clashes else folded}"
@@ -198,7 +200,7 @@ def _proteins(batch: Batch, layout: PsmLayout, asked: PsmColumns) -> pl.Series:
     if "proteins" not in layout.roles:
         return pl.repeat("", batch.frame.height, eager=True)
     proteins = batch.frame[layout.roles["proteins"]]
-    if layout.keeps_rows and asked.names("proteins"):  # the caller's keys, or the caller's lists
+    if layout.keeps_rows and asked.names("proteins"):  # a frame's named column is taken as it is
         return proteins.fill_null("")
     return protein_lists(proteins, only_tabs=asked.keeps_flanks)
 
@@ -229,19 +231,15 @@ def _given_runs(batch: Batch, layout: PsmLayout, mends: Mends) -> pl.Series:
             runs = runs.clone().scatter(rows, found.fill_null(runs.gather(rows)))
     if column is not None and batch.frame[column].count():
         names = batch.filled(column, "the run")
-        if void := [name for name in _distinct(names) if name.casefold() in _NO_NAMES]:
+        if void := [name for name in distinct_cells(names) if name.casefold() in NO_NAMES]:
             names = runs.zip_with(names.is_in(void), names)
         runs = names
     return _paired(runs, _CRUX_SEARCH)
 
 
-def _distinct(names: pl.Series) -> pl.Series:
-    return names.rle().struct.field("value").unique()
-
-
 def _paired(runs: pl.Series, pattern: str) -> pl.Series:
     """Give a target search and its decoy search one run name, so that they compete."""
-    names = _distinct(runs)
+    names = distinct_cells(runs)
     renamed = {name: paired for name in names if (paired := re.sub(pattern, "", name)) != name}
     return runs.replace(renamed) if renamed else runs
 

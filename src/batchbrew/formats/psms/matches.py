@@ -16,6 +16,7 @@ import polars as pl
 
 from batchbrew.formats.io.sources import Source
 from batchbrew.formats.tables.batch import ROW, Batch, Header, Origin
+from batchbrew.formats.tables.cells import NO_NAMES
 
 PROTON = 1.00727646688
 NEUTRON = 1.003355
@@ -25,7 +26,7 @@ _OWN = (
     *("xml:stated_mass", "xml:seconds"),
 )
 _TITLE = "xml:title"
-_PLACEHOLDERS = ("", "na", "n/a", "nan", "null", "none", "unknown", "*", "file:")
+_PLACEHOLDERS = ("", *NO_NAMES, "*", "file:")
 _BATCH_ROWS = 20_000
 _BYTES_IN_MEMORY = 64 << 20
 _ROUNDING = 0.05

@@ -81,12 +81,10 @@ def read_weights(source: Source) -> tuple[tuple[str, ...], np.ndarray, str]:
     rows = [row for row in lines if row[-1] == "m0" or row[0][:1] not in ("", "#")]
     with suppress(IndexError, ValueError):
         weights = np.array(rows[2::3], float).reshape(len(rows[::3]), len(rows[0]))
-        if (
-            np.isfinite(weights).all()
-            and rows[0][-1] == "m0"
-            and all(r == rows[0] for r in rows[::3])
-        ):
+        has_names = rows[0][-1] == "m0" and all(row == rows[0] for row in rows[::3])
+        if has_names and np.isfinite(weights).all():
             return tuple(rows[0][:-1]), weights, model
     raise InputError(
-        f"{source.path} is not a weights file: names, normalised and raw weights for each fold."
+        f"{source.path} is not a weights file. Give one that -w wrote: for each fold, a line of "
+        "names, one of normalised weights and one of raw weights."
     )

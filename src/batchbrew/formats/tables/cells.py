@@ -10,6 +10,8 @@ from batchbrew.formats.tables.batch import NUMBER_OR_TEXT, Batch, Dtypes, plain_
 
 LIST_SEPARATOR = "\t"
 """Lists travel as one string, which is far cheaper to move than a list column."""
+NO_NAMES = ("na", "n/a", "nan", "null", "none", "unknown")
+"""What tools write in place of a name that they do not know."""
 
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan", "-nan", "-nan(ind)")
 _NUMBER = re.compile(r"[+\u2212-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
@@ -23,6 +25,11 @@ def mostly_numbers(cells: Iterable[str | None]) -> bool:
     """Whether a column is meant to be numeric, so that text in it is a mistake to report."""
     filled = [text for cell in cells if (text := (cell or "").strip()).lower() not in _MISSING]
     return 2 * sum(bool(_NUMBER.fullmatch(text)) for text in filled) >= len(filled)
+
+
+def distinct_cells(cells: pl.Series) -> pl.Series:
+    """`unique`, faster where equal cells follow each other."""
+    return cells.rle().struct.field("value").unique()
 
 
 def typed(batch: Batch, dtypes: Dtypes) -> Batch:

@@ -38,10 +38,8 @@ def parse_blocks(
     text = pl.col(pl.String)
     if has_spaces := b" " in data and not dialect.is_verbatim:
         frame = frame.with_columns(text.str.strip_chars())
-    if (
-        b"'" in data and not dialect.ragged
-    ):  # undo the guard that keeps text from becoming a spreadsheet formula
-        frame = frame.with_columns(unguarded(text))
+    if b"'" in data and not dialect.ragged:
+        frame = frame.with_columns(unguarded(text))  # the table may be one that batchbrew wrote
     if frame[next(iter(dtypes))].has_nulls() or has_spaces:
         is_blank = [
             pl.col(name).is_null() | (pl.col(name) == "" if dtype == pl.String else False)
@@ -111,9 +109,8 @@ def _parse_regular(dialect: Dialect, data: bytes, dtypes: Dtypes) -> pl.DataFram
             frame = frame.with_columns(pin.whole_last_field(data, fields, len(dialect.columns) - 1))
     elif b'"' in data and data.count(b"\n") != frame.height:
         return None
-    elif frame[
-        names[-1 - dialect.optional_fields]
-    ].has_nulls():  # an empty last cell, or a short row?
+    elif frame[names[-1 - dialect.optional_fields]].has_nulls():
+        # An empty last cell and a short row both give a null, so count the fields.
         n_fields = data.count(dialect.separator.encode()) + frame.height
         if b'"' in data or n_fields != frame.height * len(names):
             return None

@@ -89,8 +89,8 @@ class Members:
             return
         require(
             stored["checksums"] or source.size != self.inputs[name]["size"],
-            f"{source.path} has been written since it joined the cohort, which has no checksum of "
-            "it. Leave it out if its rows are the same, or else rescore all files together.",
+            f"{source.path} has been written since it joined the cohort, and may have changed. "
+            "Leave it out if its rows are the same, or else rescore all files together.",
         )
         require(
             not set(stored["checksums"]).isdisjoint(map(str, _checksums(source))),

@@ -12,7 +12,7 @@ _SHARED = 8  # of those, how many make it a copy
 def refuse_repeats(stored: Dataset, new: Dataset, runs: pl.DataFrame, per_run: bool) -> None:
     """A copy has the same best matches, with the very same scores.
 
-    With a model `per_run` it gets other scores, so equal numbers of matches stand in for those.
+    With a model `per_run` a copy gets other scores, so the runs' numbers of matches are compared.
     """
     same = ["spectrum_id", "peptidoform", *(("n_matches", "n_decoys") if per_run else ("score",))]
     old, added = (

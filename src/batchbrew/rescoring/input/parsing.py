@@ -75,7 +75,7 @@ def parse(
                 step = matches.height // _LISTS_PER_TASK + 1
                 lists = matches.select("is_decoy", "proteins").gather_every(step)
                 parsed.lists.append(pl.DataFrame(lists.to_dict(as_series=False)))
-            yield matches.drop("run"), counts  # names return at the end
+            yield matches.drop("run"), counts  # `run_key` stands for it until writing
 
     for bundle in bundles(frames(), lambda item: frame_bytes(item[0]), full):
         run_rows = Counter[int]()
@@ -85,7 +85,7 @@ def parse(
                 run_rows[key] += rows
         frame = pl.concat([frame for frame, _ in bundle], how="diagonal_relaxed")
         bundle.clear()
-        # Joining the identifiers up now lets the next blocks use their memory.
+        # Copying the identifiers into one chunk frees their blocks' memory for the next ones.
         frame = pl.DataFrame([c if is_feature(c.name) else c.rechunk() for c in frame])
         parsed.chunks.append(store.put(frame))
         parsed.run_rows.append(run_rows)

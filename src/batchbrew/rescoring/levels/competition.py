@@ -73,14 +73,14 @@ def with_spectra(matches: pl.DataFrame, seed: int) -> pl.DataFrame:
 
 
 def with_spectrum_numbers(matches: pl.DataFrame) -> pl.DataFrame:
-    """Small numbers, for NumPy to index by."""
+    """Add `spectrum`, which numbers the spectra from 0, for NumPy to index by."""
     stretches = matches["spectrum_key"].rle().struct.unnest()
     numbers = stretches["value"].rank("dense").cast(pl.Int64) - 1
     return matches.with_columns(spectrum=np.repeat(numbers, stretches["len"]))
 
 
 def spectrum_numbers(matches: pl.DataFrame) -> np.ndarray | None:
-    """None if every match is alone in its spectrum."""
+    """None if every match is alone in its scan."""
     return matches["spectrum"].to_numpy() if "spectrum" in matches else None
 
 

@@ -32,18 +32,18 @@ def with_qvalues(
 ) -> Dataset:
     """Add the q-value as `column` and, unless it is `within` something, `pep`.
 
-    `counted` is the same rows before any joins, which counting then spares.
+    `counted` is the same rows before any joins, so that counting them need not run those.
     """
-    contexts = [within] if within else []
-    if rows.is_whole(*contexts):
+    strata = [within] if within else []
+    if rows.is_whole(*strata):
         return rows.map(qvalues_of, column=column, within=within, decoy_weight=decoy_weight)
-    keys = [*contexts, "score"]
+    keys = [*strata, "score"]
     ranges = (counted or rows).map(_counted, keys=keys).by_range(_NAME, _order(within))
-    ranges = ranges.map(_ordered, contexts=contexts)
+    ranges = ranges.map(_ordered, strata=strata)
     if ranges.is_whole():
-        ranked = ranges.map(_ranked_alone, contexts=contexts)
+        ranked = ranges.map(_ranked_alone, strata=strata)
     else:
-        ranked = _ranked_together(ranges.checkpoint(_NAME), contexts)
+        ranked = _ranked_together(ranges.checkpoint(_NAME), strata)
     return rows.join(_NAME, ranked.map(_final, keys=keys, column=column, weight=decoy_weight), keys)
 
 
@@ -69,12 +69,10 @@ def qvalues_of(
     decoy_weight: int = 1,
 ) -> pl.DataFrame:
     """As `with_qvalues`, for rows that are all in one place."""
-    table, contexts = rows.lazy().collect(engine="in-memory"), [within] if within else []
-    keys = [*contexts, "score"]
-    counts = collect(
-        _ordered(_counted(table.lazy(), keys), contexts, are_summed=True), table.height
-    )
-    ranked = _final(_ranked_alone(counts.lazy(), contexts), keys, column, decoy_weight)
+    table, strata = rows.lazy().collect(engine="in-memory"), [within] if within else []
+    keys = [*strata, "score"]
+    counts = collect(_ordered(_counted(table.lazy(), keys), strata, are_summed=True), table.height)
+    ranked = _final(_ranked_alone(counts.lazy(), strata), keys, column, decoy_weight)
     return left_joined(table, ranked, keys)
 
 
@@ -84,57 +82,55 @@ def _counted(rows: pl.LazyFrame, keys: Sequence[str]) -> pl.LazyFrame:
 
 
 def _order(within: str | None) -> pl.Expr:
-    """A number that keeps the rows of one context together, and rises as their scores fall."""
+    """A sort key that keeps rows with one value of `within` together, best score first."""
     if within is None:
         return -SCORE_ORDER
     return (col(within) // 2**42).cast(pl.Int64) * 2**40 - SCORE_ORDER // 2**24
 
 
-def _ordered(counts: pl.LazyFrame, contexts: list[str], are_summed: bool = False) -> pl.LazyFrame:
-    keys = [*contexts, "score"]
+def _ordered(counts: pl.LazyFrame, strata: list[str], are_summed: bool = False) -> pl.LazyFrame:
+    keys = [*strata, "score"]
     return (counts if are_summed else counts.group_by(keys).sum()).sort(keys, descending=True)
 
 
-def _per_context(values: pl.Expr, contexts: Sequence[str]) -> pl.Expr:
-    return values.over(contexts) if contexts else values
+def _per_stratum(values: pl.Expr, strata: Sequence[str]) -> pl.Expr:
+    return values.over(strata) if strata else values
 
 
-def _ranked(counts: pl.LazyFrame, contexts: Sequence[str]) -> pl.LazyFrame:
-    """From counts in order, beside the `targets_above` and `decoys_above` of earlier ranges.
+def _ranked(counts: pl.LazyFrame, strata: Sequence[str]) -> pl.LazyFrame:
+    """`counts` is best first, with the `targets_above` and `decoys_above` of earlier ranges.
 
     The +1 makes the estimate a bound (Barber and Candès 2015).
     """
-    targets, decoys = (
-        _per_context(col(n).cum_sum(), contexts) + col(f"{n}_above") for n in _COUNTS
-    )
+    targets, decoys = (_per_stratum(col(n).cum_sum(), strata) + col(f"{n}_above") for n in _COUNTS)
     return counts.with_columns(
         qvalue=(decoys + 1) / targets.clip(1),
         rank=targets + decoys - pl.sum_horizontal(_COUNTS) / 2,
-    ).with_columns(_per_context(col("qvalue").cum_min(reverse=True), contexts))
+    ).with_columns(_per_stratum(col("qvalue").cum_min(reverse=True), strata))
 
 
-def _ranked_alone(counts: pl.LazyFrame, contexts: Sequence[str]) -> pl.LazyFrame:
-    ranked = _ranked(counts.with_columns(targets_above=0, decoys_above=0), contexts)
+def _ranked_alone(counts: pl.LazyFrame, strata: Sequence[str]) -> pl.LazyFrame:
+    ranked = _ranked(counts.with_columns(targets_above=0, decoys_above=0), strata)
     table = ranked.collect(engine="in-memory")
-    return table.lazy() if contexts else _with_peps(table.lazy(), fit_peps(_bins(table)))
+    return table.lazy() if strata else _with_peps(table.lazy(), fit_peps(_bins(table)))
 
 
-def _ranked_together(ranges: Dataset, contexts: list[str]) -> Dataset:
-    """One row per range and context passes totals down the ranges, and the least FDR up."""
-    keys = ["range", *contexts]
+def _ranked_together(ranges: Dataset, strata: list[str]) -> Dataset:
+    """Each range gets the counts of the ranges above it, and the least FDR of those below."""
+    keys = ["range", *strata]
     numbered = [p.then(partial(_numbered, number=n)) for n, p in enumerate(ranges.partitions)]
     ranges = replace(ranges, partitions=numbered)
     totals = ranges.map(_totals, keys=keys).collect(_NAME).sort("range")
     above = totals.select(
         *keys,
-        *(_per_context(col(n).cum_sum() - col(n), contexts).alias(f"{n}_above") for n in _COUNTS),
+        *(_per_stratum(col(n).cum_sum() - col(n), strata).alias(f"{n}_above") for n in _COUNTS),
     )
-    ranked = ranges.map(_beside, table=above, keys=keys).map(_ranked, contexts=contexts)
+    ranked = ranges.map(_beside, table=above, keys=keys).map(_ranked, strata=strata)
     ranked = ranked.checkpoint(_NAME)
     least = ranked.map(_least, keys=keys).collect(_NAME).sort("range")
-    below = least.with_columns(_per_context(col("least").cum_min(reverse=True).shift(-1), contexts))
+    below = least.with_columns(_per_stratum(col("least").cum_min(reverse=True).shift(-1), strata))
     capped = ranked.map(_beside, table=below, keys=keys).map(_capped)
-    if contexts:
+    if strata:
         return capped
     bins = ranked.map(_bin_table).collect(_NAME).group_by("bin").sum().sort("bin")
     return capped.map(_with_peps, curve=fit_peps(bins.select(_COUNTS).to_numpy().T))

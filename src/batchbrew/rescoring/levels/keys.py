@@ -10,7 +10,7 @@ from batchbrew.stats.hashing import combine, hash_repetitive_text
 
 
 def with_level_keys(rows: pl.LazyFrame, settings: Settings) -> pl.DataFrame:
-    """Ties use only what a result holds, so that its matches can join a larger cohort later."""
+    """Ties are redrawn from stored columns alone, so that extending a cohort can repeat them."""
     winners = rows.collect(engine="in-memory")
     identity = combine(winners["run_key"].to_numpy(), winners["peptidoform_key"].to_numpy())
     if "group" in winners:

@@ -33,18 +33,18 @@ class Level:
     shown: tuple[str, ...]
     """The columns of the best match that name the row."""
     carried: tuple[str, ...] = ()
-    """Further ones, for later steps."""
+    """Further columns of the best match, for later steps."""
     totals: Mapping[str, Total] = field(default_factory=lambda: {"n_psms": COUNT})
     inherited: str | None = None
     """The column in which each match gets the q-value of its row."""
     is_reranked: bool = True
-    """Whether protein context has a say in its ranking."""
+    """Whether it is ranked by the score that includes protein context."""
     refine: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame] | None = None
-    """Given the best rows and all rows, mends what the best alone cannot tell."""
+    """Given the best rows and all rows, corrects columns that depend on all of a key's rows."""
 
 
 def roll_up(matches: Dataset, level: Level) -> Dataset:
-    """Of many matches, first within each partition, which leaves fewer rows to exchange."""
+    """Many matches are first rolled up within each partition, to leave fewer rows to exchange."""
     name, rows = f"Merging {level.name}", matches.map(_started, level=level)
     if not matches.is_whole(*level.key):
         fits = matches.rows * _BYTES_PER_ROW < matches.engine.budget.partition_bytes

@@ -6,7 +6,7 @@ from batchbrew.engine.store import collect
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.levels.level import COUNT, Level, Total
 
-# Where this hash differs between machines, lists are only united in vain.
+# Only shows whether a peptide's lists differ, so Polars' unstable hash can cost no more than time.
 _LIST = pl.col("proteins").hash() ^ pl.col("is_decoy").cast(pl.UInt64)
 
 

@@ -17,7 +17,7 @@ from batchbrew.stats.hashing import hash_text
 
 _NAME = "Grouping proteins"
 _SAMPLE_LISTS = 1800
-_COPIES_OF_LISTS = 1.2  # numbers take the place of their text
+_COPIES_OF_LISTS = 1.2  # memory per byte of lists: inference works on numbers, not names
 _LISTS = Level(
     "protein lists",
     "protein lists",

@@ -1,4 +1,4 @@
-"""What quantification needs of the protein groups. None of it has a say in their q-values."""
+"""Counts and razor groups for quantification. None of it changes a q-value."""
 
 import polars as pl
 

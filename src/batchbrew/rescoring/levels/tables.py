@@ -22,7 +22,7 @@ from batchbrew.rescoring.levels.quantities import with_accepted_peptides, with_r
 from batchbrew.rescoring.settings import Settings
 
 OF_GROUPS = ("protein_qvalue", "protein_group", "razor_group", "gene_group")
-"""What a peptide has of the protein groups, and passes on to its matches."""
+"""The columns that a peptide gets from its groups, and passes on to its matches."""
 _NAME = "Ranking"
 _RUN_PEPTIDES = Level("run_peptides", "peptides", ("peptide_key", "run_key"), ("peptide",))
 
@@ -112,7 +112,7 @@ def _run_peptides(matches: Dataset, peptides: Dataset, n_runs: int, settings: Se
 
 
 def _inheritance(rows: Dataset, level: Level) -> Dataset:
-    """Its own q-value, and what it has inherited itself."""
+    """What a level's rows pass on to their matches: their q-value, and their groups."""
     assert level.inherited
     passed_on = pl.selectors.by_name(*OF_GROUPS, require_all=False)
     return rows.select(*level.key, pl.col("qvalue").alias(level.inherited), passed_on)
@@ -123,4 +123,4 @@ def _passing(rows: pl.LazyFrame, column: str, fdr: float) -> pl.LazyFrame:
 
 
 def _completed(psms: pl.LazyFrame) -> pl.LazyFrame:
-    return psms.with_columns(pl.col("peptide_qvalue").fill_null(1))  # it lost to its partner
+    return psms.with_columns(pl.col("peptide_qvalue").fill_null(1))  # lost a paired competition

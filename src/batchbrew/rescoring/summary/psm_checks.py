@@ -25,7 +25,7 @@ class PsmChecks:
     runs: RunCounts
     classes: ClassCounts
     sample: pl.DataFrame
-    """Its scores rise with quality, whichever way those of the input go."""
+    """Higher scores are better here, even with `lower_is_better`."""
 
     @classmethod
     def of(cls, psms: pl.DataFrame, n_in_job: int, fdr: float) -> "PsmChecks":

@@ -5,6 +5,7 @@ from functools import partial
 
 import polars as pl
 
+from batchbrew.formats.tables.cells import distinct_cells
 from batchbrew.formats.tables.exports import SOURCE
 
 _NO_LABEL = "target(?:ed|ing)"
@@ -37,7 +38,7 @@ def _per_distinct(names: pl.Expr, derive: Callable[[pl.Expr], pl.Expr]) -> pl.Ex
 
 
 def _derived(derived: pl.Expr, names: pl.Series) -> pl.Series:
-    distinct = names.rle().struct.field("value").unique()
+    distinct = distinct_cells(names)
     results = distinct.to_frame().select(derived).to_series().cast(pl.String)
     if len(results) == 1:
         return results.new_from_index(0, len(names))

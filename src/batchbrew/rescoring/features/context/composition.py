@@ -1,6 +1,6 @@
 """A property of peptides, predicted from what they are made of, by models that never saw them.
 
-Beyond the termini no term sees their order, by which real sequences could be told from decoys.
+Apart from the termini, the order of residues is ignored: it could tell real sequences from decoys.
 """
 
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _WEIGHT_STEP = 2.0**-12
 _USUAL_LENGTH = 12
 _RIDGE = 2.0
 _ROBUST_ROUNDS = 3
-_LARGE = 10  # a term this large is hardly shrunk
+_LARGE = 10  # scales up the terms that the ridge should hardly shrink
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class CompositionModel:
             )
             for own in (folds == fold for fold in range(N_FOLDS))
         ]
-        # On this grid sums of counts are exact, so none depends on how BLAS orders them.
+        # On this grid sums of counts are exact, so none depends on the order of its terms.
         return cls(modifications, np.round(np.transpose(weights) / _WEIGHT_STEP) * _WEIGHT_STEP)
 
     def predict(self, peptides: pl.DataFrame) -> np.ndarray:

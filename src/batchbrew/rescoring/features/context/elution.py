@@ -32,7 +32,7 @@ class Elution:
     unit: float
     model: CompositionModel
     curve: Curve
-    """The residual along the predicted time, which bends the line to the gradient."""
+    """The residual by predicted time, which corrects for a gradient that is not linear."""
     correlation: float
 
     @classmethod

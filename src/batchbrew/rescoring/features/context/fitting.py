@@ -68,7 +68,7 @@ def clock_of(matches: pl.DataFrame, clock: str) -> np.ndarray:
 
 
 def clocks(matches: pl.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
-    """Those that nearly all matches have, and that move."""
+    """The measures of time that nearly all matches have, and that are not constant."""
     for clock in CLOCKS:
         times = clock_of(matches, clock)
         if np.isfinite(times).mean() > 0.9 and spread(times[np.isfinite(times)]) > 0:
@@ -76,7 +76,7 @@ def clocks(matches: pl.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def spread(values: np.ndarray) -> float:
-    """The standard deviation that the bulk of the values suggests."""
+    """A standard deviation that outliers do not sway, from the median absolute deviation."""
     return _MAD_TO_SD * float(np.median(np.abs(values - np.median(values))))
 
 

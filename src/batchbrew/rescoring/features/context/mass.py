@@ -33,7 +33,7 @@ class Mass:
     features: ClassVar[tuple[str, ...]] = ("context_mass_surprise", "context_isotope")
 
     feature: str | None
-    """The one that holds the error. None takes it from the two masses."""
+    """The feature that holds the error. With None, it is computed from the two masses."""
     clock: str | None
     drift: Curve
     odds: np.ndarray
@@ -42,7 +42,7 @@ class Mass:
     @classmethod
     def fit(cls, confident: pl.DataFrame, decoys: pl.DataFrame) -> "Mass":
         if not (choices := list(_contrasts(confident, decoys))):
-            raise Unfit("there is no signed mass error, nor two exact masses that would give one")
+            raise Unfit("there is no signed mass error, nor an exact measured and calculated mass")
         contrast, feature = min(choices, key=lambda choice: choice[0])
         if contrast > _WIDEST_SHARE:
             raise Unfit("the mass errors of confident matches are no smaller than those of decoys")

@@ -1,7 +1,7 @@
 """Whether the other peptides of a protein are seen in the same run.
 
 A target protein, its decoy and its entrapment twin share one pool of evidence. With a pool each,
-only wrong targets could gain, and the error would be ten times what is reported.
+only wrong targets could gain, and the error would be far above what is reported.
 """
 
 import numpy as np
@@ -64,7 +64,7 @@ def _drawn(rows: pl.LazyFrame, is_drawn: pl.Expr, columns: tuple[str, ...]) -> p
 
 
 def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
-    """One row per peptide and pool. Of many proteins, the first few by name stand for all."""
+    """One row per peptide and pool. A peptide of many proteins keeps a few, chosen by hash."""
     rows = peptides.with_columns(listed=col("proteins").hash()).collect(engine="in-memory")
     lists = rows["listed", "proteins"].filter(col("listed").is_first_distinct())
     names = lists.select("listed", pool=col("proteins").str.split(LIST_SEPARATOR))
@@ -100,7 +100,10 @@ def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
 
 
 def _from_others(pooled: pl.LazyFrame) -> pl.DataFrame:
-    """Nothing of a peptide's own composition counts, as that may be its decoy."""
+    """The support from a pool's other peptides, except those of the same composition.
+
+    One of those may be the peptide's own decoy.
+    """
     rows = pooled.collect(engine="in-memory").rechunk()
     pool = combine(rows["run_key"].to_numpy(), rows["pool"].to_numpy())
     alike = combine(pool, rows["composition"].to_numpy())
