@@ -176,7 +176,8 @@ def contrasts(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> di
 
 def protein_evidence(search: Search, winners: pl.DataFrame, losers: pl.DataFrame) -> pl.DataFrame:
     """What the losers' peptides would get, had they won a spectrum with a poor score."""
-    peptides = qvalues_of(winners.sort("score").unique(protein.KEY, keep="last"), within="run_key")
+    best = winners.drop("qvalue").sort("score").unique(protein.KEY, keep="last")
+    peptides = qvalues_of(best, within="run_key")
     added = losers.join(peptides, protein.KEY, "anti").with_columns(qvalue=1.0)
     tags = [search.decoy_tag, protein._ENTRAPMENT_TAG, search.decoy_tag]
     pooled = protein._in_pools(pl.concat([peptides, added], how="diagonal_relaxed").lazy(), tags)

@@ -38,8 +38,13 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
-    shown = [repr(name)[:80] for name in islice(names, most + 1)]
+    shown = [_shortened(repr(name)) for name in islice(names, most + 1)]
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def _shortened(text: str) -> str:
+    """Keeps the end, where a path has its file's name."""
+    return text if len(text) <= 80 else f"{text[:20]}...{text[-57:]}"
 
 
 def in_words(items: Iterable[str], conjunction: str = "and") -> str:

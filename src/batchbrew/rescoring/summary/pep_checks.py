@@ -39,7 +39,7 @@ def _fitted_on(is_used: np.ndarray, rising: pl.DataFrame) -> np.ndarray:
     """For every row, the PEP of the next used row that scores at least as well."""
     used = rising.filter(is_used)
     places = np.searchsorted(used["score"].to_numpy(), rising["score"].to_numpy())
-    return qvalues_of(used.drop("pep"))["pep"].to_numpy().take(places, mode="clip")
+    return qvalues_of(used["score", "is_decoy"])["pep"].to_numpy().take(places, mode="clip")
 
 
 def _bands(peps: np.ndarray, is_target: np.ndarray, errors: np.ndarray) -> Points:
