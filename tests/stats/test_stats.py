@@ -36,7 +36,7 @@ def test_qvalues_match_the_definition(rows):
 def test_the_quick_cut_accepts_what_the_qvalues_accept(rows, fdr):
     scores, is_decoy = map(np.array, zip(*rows, strict=True))
     accepted = scores[(np.array(naive_qvalues(scores, is_decoy)) <= fdr) & ~is_decoy]
-    cut = fdr_cut(np.sort(scores[~is_decoy]), np.sort(scores[is_decoy]), fdr)
+    cut = fdr_cut(scores[~is_decoy], scores[is_decoy], fdr)
     assert cut == (accepted.min(initial=np.inf), len(accepted))
 
 

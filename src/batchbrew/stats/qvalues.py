@@ -28,6 +28,11 @@ def accepted_at(
     return np.append(0, accepted)[np.searchsorted(qvalues, fdrs, side="right")]
 
 
-def fdr_cut(sorted_targets: np.ndarray, sorted_decoys: np.ndarray, fdr: float) -> Cut:
-    n_targets = int(accepted_at(sorted_targets, sorted_decoys, np.array([fdr]))[0])
-    return Cut(float(sorted_targets[-n_targets]) if n_targets else np.inf, n_targets)
+def fdr_cut(targets: np.ndarray, decoys: np.ndarray, fdr: float) -> Cut:
+    """From scores in any order, of which only those that could be above the cut are sorted."""
+    if len(decoys) > (most_decoys := int(fdr * len(targets)) + 1):
+        decoys = np.partition(decoys, -most_decoys)[-most_decoys:]
+        targets = targets.compress(targets > decoys[0])
+    rising = np.sort(targets)
+    n_targets = int(accepted_at(rising, np.sort(decoys), np.array([fdr]))[0])
+    return Cut(float(rising[-n_targets]) if n_targets else np.inf, n_targets)

@@ -54,7 +54,9 @@ def boost_fold(
             inner = replace(fold, trees=_fit_trees(features[:, half], is_target[half], seed))
             scores[~half] = inner.refined(features[:, ~half])
         passed = [
-            sum(fdr_cut(*labels.ranked(values), labels.train_fdr * k).n_targets for k in (1, 2, 3))
+            sum(
+                fdr_cut(*labels.by_label(values), labels.train_fdr * k).n_targets for k in (1, 2, 3)
+            )
             for values in (scores, linear)
         ]
     return Boosted(replace(fold, trees=_fit_trees(features, is_target, seed)), *passed)

@@ -12,7 +12,7 @@ from batchbrew.rescoring.training.model import Fold
 from batchbrew.stats.linear import fit_lda, fit_svm
 from batchbrew.stats.qvalues import fdr_cut
 
-Ranked = tuple[np.ndarray, np.ndarray]
+ByLabel = tuple[np.ndarray, np.ndarray]
 _LOOSER_FDRS = (0.02, 0.05, 0.1, 0.2, 0.4)
 _STABLE_SHARE = 0.002
 _FEWEST_TOP_DECOYS = 10
@@ -54,8 +54,8 @@ class Labels:
         np.maximum.at(best, self.spectra, scores)
         return np.where(scores == best[self.spectra], scores, -np.inf)
 
-    def ranked(self, scores: np.ndarray) -> Ranked:
-        """The winning targets' and decoys' scores, rising. In a tie between them, both win."""
+    def by_label(self, scores: np.ndarray) -> ByLabel:
+        """The winning targets' and decoys' scores. In a tie between them, both win."""
         targets, decoys = np.split(scores, [self.n_targets])
         if self.spectra is not None:
             best = np.full((2, self._n_spectra), -np.inf, scores.dtype)
@@ -64,14 +64,14 @@ class Labels:
             targets, decoys = (
                 own[(own >= other) & (own > -np.inf)] for own, other in (best, best[::-1])
             )
-        return np.sort(targets), np.sort(decoys)
+        return targets, decoys
 
     @cached_property
     def _n_spectra(self) -> int:
         return 0 if self.spectra is None else self.spectra.max(initial=0) + 1
 
     def yield_of(self, scores: np.ndarray) -> Yield:
-        return self._best(partial(list, [self.ranked(scores)]))[1]
+        return self._best(partial(list, [self.by_label(scores)]))[1]
 
     def best_feature(self, columns: np.ndarray) -> tuple[np.ndarray, Yield]:
         """A one-hot direction for the feature and sign that pass the most targets."""
@@ -80,16 +80,15 @@ class Labels:
         direction[best // 2] = -1 if best % 2 else 1
         return direction, passed
 
-    def _both_ways(self, columns: np.ndarray) -> Iterator[Ranked]:
-        """Each feature's ranking and its reverse. Lazily, as they add up to twice the sample."""
+    def _both_ways(self, columns: np.ndarray) -> Iterator[ByLabel]:
+        """Each feature with either sign. Lazily, as they add up to twice the sample."""
         for values in columns:
-            targets, decoys = self.ranked(values)
-            yield targets, decoys
-            yield (-targets[::-1], -decoys[::-1]) if self.spectra is None else self.ranked(-values)
+            yield self.by_label(values)
+            yield self.by_label(-values)
 
-    def _best(self, rankings: Callable[[], Iterable[Ranked]]) -> tuple[int, Yield]:
+    def _best(self, scorings: Callable[[], Iterable[ByLabel]]) -> tuple[int, Yield]:
         for fdr in (self.train_fdr, *(fdr for fdr in _LOOSER_FDRS if fdr > self.train_fdr)):
-            cuts = [fdr_cut(targets, decoys, fdr) for targets, decoys in rankings()]
+            cuts = [fdr_cut(targets, decoys, fdr) for targets, decoys in scorings()]
             best = max(range(len(cuts)), key=lambda place: cuts[place].n_targets)
             if cuts[best].n_targets:
                 return best, Yield(-fdr, cuts[best].n_targets, cuts[best].score)
@@ -146,7 +145,7 @@ def train_fold(
         if (passed := labels.yield_of(scores_of(learned)))[:2] >= first[:2] and learned[:-1].any():
             weights, final = learned, passed
     scores = scores_of(weights).astype(float)
-    median, spread, winning = 0.0, 0.0, labels.ranked(scores)[1]
+    median, spread, winning = 0.0, 0.0, np.sort(labels.by_label(scores)[1])
     if len(winning):
         median = np.median(scores[n_targets:])
         spread = winning[-max(len(winning) // 10, _FEWEST_TOP_DECOYS) :].mean() - median

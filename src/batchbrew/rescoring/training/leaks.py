@@ -66,7 +66,8 @@ def separating_features(columns: np.ndarray, n_targets: int) -> list[int]:
     targets, decoys = columns[:, :n_targets], columns[:, n_targets:]
     if decoys.shape[1] < 2 * _FEWEST_ROWS:
         return []
-    median = np.sort(decoys)[:, decoys.shape[1] // 2, None]
+    middle = decoys.shape[1] // 2
+    median = np.partition(decoys, middle)[:, middle, None]
     fewest = np.minimum((targets <= median).sum(axis=1), (targets >= median).sum(axis=1))
     return np.flatnonzero(fewest < _SCARCE * min(n_targets, decoys.shape[1]) / 2).tolist()
 

@@ -1,6 +1,6 @@
 """Rankings by single features, to explain why a model has too many decoys among its worst matches.
 
-If these rankings show the same excess, it comes from the search. If not, the model has found a
+If these scorings show the same excess, it comes from the search. If not, the model has found a
 leak, and the matches that they rank lowest show which feature leaks.
 """
 
@@ -57,7 +57,7 @@ def best_single_features(
 ) -> list[SingleFeature]:
     """The features that pass the most targets on their own, best first."""
     yields = [
-        max((fdr_cut(*labels.ranked(s * values), _LOOSE_FDR).n_targets, s) for s in (1, -1))
+        max((fdr_cut(*labels.by_label(s * values), _LOOSE_FDR).n_targets, s) for s in (1, -1))
         for values in columns
     ]
     ranked = sorted(set(range(len(columns))) - set(excluded), key=lambda p: (-yields[p][0], p))
