@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -77,12 +78,26 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     if values.dtype != object:
         return pl.Series(name, values)
     cells = column.to_numpy(dtype=object, na_value=None).tolist()
-    if np.ndarray in set(map(type, cells)):  # as read from Parquet
+    kinds = set(map(type, cells)) - {type(None)}
+    if np.ndarray in kinds:  # as read from Parquet
         cells = [cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in cells]
     try:
+        if kinds and kinds <= {list, np.ndarray}:
+            return _from_lists(name, cells)
         return pl.Series(name, cells, strict=False)
     except (TypeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"Column {name!r} mixes types ({error}). Convert it to one.") from None
+
+
+def _from_lists(name: str, cells: list[list | None]) -> pl.Series:
+    """Given the lists themselves, Polars would make a Series of each."""
+    sizes = [None if cell is None else len(cell) for cell in cells]
+    rows = pl.DataFrame({"size": sizes}).with_row_index()
+    members = pl.Series("members", list(chain.from_iterable(filter(None, cells))), strict=False)
+    owners = np.repeat(rows["index"].to_numpy(), rows["size"].fill_null(0))
+    lists = members.to_frame().group_by(index=pl.Series(owners)).all()
+    filled = pl.when(pl.col("size").is_not_null()).then(pl.col("members").fill_null([]))
+    return rows.join(lists, "index", "left", maintain_order="left").select(filled.alias(name))[name]
 
 
 def frame_batch(frame: pl.DataFrame, first_row: int = 0) -> Batch:

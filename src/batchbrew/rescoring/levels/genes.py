@@ -3,6 +3,7 @@
 import polars as pl
 
 from batchbrew.engine.dataset import Dataset
+from batchbrew.engine.store import left_joined
 from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.levels.database import GENE_DECOY_TAG
 from batchbrew.rescoring.levels.decoy_tags import with_decoy_proteins
@@ -26,18 +27,20 @@ def infer_genes(peptides: Dataset, proteins: pl.DataFrame, settings: Settings) -
     return genes
 
 
-def _with_units(peptides: pl.LazyFrame, units: pl.DataFrame) -> pl.LazyFrame:
-    rows = peptides.with_columns(listed=with_decoy_proteins("only_decoys")).collect().lazy()
+def _with_units(peptides: pl.LazyFrame, units: pl.DataFrame) -> pl.DataFrame:
+    names = with_decoy_proteins("only_decoys")
+    rows = peptides.with_columns(listed=names.hash()).collect(engine="in-memory")
     translated = (
-        rows.select(col("listed").unique())
-        .with_columns(name=col("listed").str.split(LIST_SEPARATOR))
+        rows.lazy()
+        .filter(col("listed").is_first_distinct())
+        .select("listed", name=names.str.split(LIST_SEPARATOR))
         .explode("name")
         .join(units.lazy(), "name", "left")
         .group_by("listed")
         .agg(units=pl.coalesce("unit", "name").unique().sort())
         .with_columns(col("units").list.join(LIST_SEPARATOR))
     )
-    return rows.join(translated, "listed", "left", maintain_order="left").drop("listed")
+    return left_joined(rows, translated, ["listed"]).drop("listed")
 
 
 def _with_entrapment(groups: pl.LazyFrame, units: pl.Series) -> pl.LazyFrame:

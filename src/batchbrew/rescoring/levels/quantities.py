@@ -35,19 +35,22 @@ def with_razor_groups(peptides: Dataset, groups: Dataset, fdr: float) -> Dataset
 
 
 def _with_razor(peptides: pl.LazyFrame, holders: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
-    rows, keys = peptides.collect(engine="in-memory"), ["proteins", "only_decoys"]
+    rows = peptides.collect(engine="in-memory")
     places = rows["protein_group"].is_null().arg_true()
-    ungrouped = rows[keys][places]
+    # A list goes by its hash, or its whole text would be compared once for each of its names.
+    ungrouped = rows["proteins", "only_decoys"][places].with_columns(
+        listed=col("proteins").hash() ^ col("only_decoys").cast(pl.UInt64)
+    )
     best = (
         ungrouped.lazy()
-        .unique()
-        .with_columns(name=col("proteins").str.split(LIST_SEPARATOR))
+        .filter(col("listed").is_first_distinct())
+        .select("listed", is_decoy="only_decoys", name=col("proteins").str.split(LIST_SEPARATOR))
         .explode("name")
-        .join(holders.lazy(), left_on=["name", "only_decoys"], right_on=["name", "is_decoy"])
-        .group_by(keys)
+        .join(holders.lazy(), ["name", "is_decoy"])
+        .group_by("listed")
         .agg(col("rank").min())
     )
-    razors = names.gather(left_joined(ungrouped, best, keys)["rank"])
+    razors = names.gather(left_joined(ungrouped, best, ["listed"])["rank"])
     return rows.with_columns(razor_group=rows["protein_group"].scatter(places, razors))
 
 

@@ -11,14 +11,15 @@ from batchbrew.engine.dataset import Dataset
 from batchbrew.engine.store import collect
 from batchbrew.formats.psms.canonical import feature_column
 from batchbrew.formats.psms.proteins import DECOY_TAG
-from batchbrew.formats.tables.cells import LIST_SEPARATOR
 from batchbrew.rescoring.features.context.fitting import Unfit
 from batchbrew.rescoring.levels.confidence import with_qvalues
 from batchbrew.rescoring.levels.decoy_tags import infer_decoy_pattern, untagged
 from batchbrew.rescoring.levels.level import Level, roll_up
+from batchbrew.rescoring.levels.protein_graph import accessions_of
 from batchbrew.rescoring.settings import Settings
 from batchbrew.stats.grouping import Grouping
 from batchbrew.stats.hashing import combine, hash_letters, hash_text, joint_key
+from batchbrew.stats.segments import segment_starts
 
 FEATURES = ("context_protein", "context_protein_seen", "context_protein_share")
 KEY = ("run_key", "peptide_key")
@@ -64,28 +65,15 @@ def _drawn(rows: pl.LazyFrame, is_drawn: pl.Expr, columns: tuple[str, ...]) -> p
 
 
 def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
-    """One row per peptide and pool. A peptide of many proteins keeps a few, chosen by hash."""
+    """One row per peptide and pool."""
     rows = peptides.with_columns(listed=col("proteins").hash()).collect(engine="in-memory")
-    lists = rows["listed", "proteins"].filter(col("listed").is_first_distinct())
-    names = lists.select("listed", pool=col("proteins").str.split(LIST_SEPARATOR))
-    names = names.explode("pool").filter(col("pool") != "")
-    distinct = bases = names["pool"].unique()
-    for tag in tags:
-        bases = untagged(bases, tag)
-    pools = pl.DataFrame({"name": distinct, "base": bases, "key": hash_text(bases)})
-    linked = (
-        names.lazy()
-        .join(pools.lazy(), left_on="pool", right_on="name")
-        .group_by("listed")
-        .agg(pool=col("key").unique().bottom_k(_MOST_POOLS))
-        .explode("pool")
-    )
+    linked = _pools(rows["listed", "proteins"].filter(col("listed").is_first_distinct()), tags)
     # About 1 - PEP: the local error is a few times the q-value.
     weight = pl.when(col("qvalue") <= _SUPPORTING_FDR).then(1 - 10 * col("qvalue")).otherwise(0)
     pooled = (
         rows.with_columns(composition=hash_letters(rows["peptide"]))
         .lazy()
-        .join(linked, "listed", "left")
+        .join(linked.lazy(), "listed", "left")
         .select(
             *KEY,
             "is_decoy",
@@ -97,6 +85,20 @@ def _in_pools(peptides: pl.LazyFrame, tags: list[str | None]) -> pl.DataFrame:
         .with_columns(pl.coalesce("pool", "peptide_key"))
     )
     return pooled.collect(engine="in-memory")
+
+
+def _pools(lists: pl.DataFrame, tags: list[str | None]) -> pl.DataFrame:
+    """One row per protein list and pool. A long list keeps a few, chosen by hash."""
+    lists = lists.filter(col("proteins") != "")
+    names, sizes, numbers = accessions_of(lists["proteins"])
+    for tag in tags:
+        names = untagged(names, tag)
+    keys, ranks = np.unique(hash_text(names), return_inverse=True)
+    links = np.sort(np.repeat(np.arange(lists.height), sizes) << 32 | ranks[numbers])
+    links = links[segment_starts(links)]
+    rows = links >> 32
+    is_kept = np.arange(len(rows)) - np.searchsorted(rows, rows) < _MOST_POOLS
+    return lists[["listed"]][rows[is_kept]].with_columns(pool=keys[links[is_kept] & 0xFFFFFFFF])
 
 
 def _from_others(pooled: pl.LazyFrame) -> pl.DataFrame:
