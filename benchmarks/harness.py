@@ -72,7 +72,7 @@ def run(command: Sequence[object], limit: float = np.inf) -> Timing:
     watcher.join()
     was_stopped = bool(process.returncode) and ended - started > limit
     if process.returncode and not was_stopped:
-        raise RuntimeError(f"{command} failed:\n{errors}")
+        raise RuntimeError(f"{command[:8]} failed:\n{errors}")
     clock = [*map(float, re.findall(r"^@(.+)", output, re.MULTILINE))] or [started]
     return Timing(
         [*clock, ended][1] - clock[0],

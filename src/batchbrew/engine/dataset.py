@@ -105,7 +105,8 @@ class Dataset:
             return self
         stored = self.checkpoint(name)
         n_buckets = stored._n_buckets
-        moved = stored.by_number(name, partial(_key_bucket, keys[0], n_buckets), n_buckets)
+        key_bucket = partial(_key_bucket, keys[0], n_buckets)
+        moved = stored.by_number(name, key_bucket, n_buckets, last_use=stored is not self)
         return replace(moved, whole=frozenset(keys[:1]))
 
     def by_range(self, name: str, order: pl.Expr) -> "Dataset":
@@ -119,11 +120,15 @@ class Dataset:
             starts = np.unique(sketch[np.arange(1, n_buckets) * len(sketch) // n_buckets])
         return stored.by_number(name, partial(_range_bucket, order, starts), len(starts) + 1)
 
-    def by_number(self, name: str, number_of: BucketOf, n_partitions: int) -> "Dataset":
+    def by_number(
+        self, name: str, number_of: BucketOf, n_partitions: int, last_use: bool = False
+    ) -> "Dataset":
         """Each row in the partition that `number_of` gives it."""
         if n_partitions == 1:
             return self.gathered(name)
-        partitions, lease = exchange(self.engine, name, self.planned(), number_of, n_partitions)
+        partitions, lease = exchange(
+            self.engine, name, self.planned(), number_of, n_partitions, last_use
+        )
         return Dataset(self.engine, partitions, leases=(lease,))
 
     def gathered(self, name: str) -> "Dataset":

@@ -18,19 +18,26 @@ _FEW_BUCKETS = 16
 
 
 def exchange(
-    engine: Engine, name: str, senders: Sequence[Partition], bucket_of: BucketOf, n_buckets: int
+    engine: Engine,
+    name: str,
+    senders: Sequence[Partition],
+    bucket_of: BucketOf,
+    n_buckets: int,
+    last_use: bool,
 ) -> tuple[list[Partition], Lease]:
     """One partition per bucket, and the lease that keeps their rows in the store.
 
     Each sender cuts a slice per bucket. If that makes too many, it cuts one per group of buckets
     and a second step divides the groups, so that slices grow with the square root of `n_buckets`.
+    `last_use` frees each sender once it has sent its rows.
     """
+    spent = attrgetter("pieces") if last_use else (lambda _: ())
     if n_buckets <= _FEW_BUCKETS or len(senders) * n_buckets <= _MOST_SLICES:
-        sent = engine.map(name, _scatter, senders, bucket_of=bucket_of, n_buckets=n_buckets)
+        sent = engine.map(name, _scatter, senders, spent, bucket_of=bucket_of, n_buckets=n_buckets)
         return _inboxes(sent), _lease(engine, sent)
     width = math.isqrt(n_buckets - 1) + 1
     group_of, n_groups = partial(_group_of, bucket_of, width), -(-n_buckets // width)
-    sent = engine.map(name, _scatter, senders, bucket_of=group_of, n_buckets=n_groups)
+    sent = engine.map(name, _scatter, senders, spent, bucket_of=group_of, n_buckets=n_groups)
     full, first_step = engine.budget.partition_bytes, _lease(engine, sent)
     groups = [list(bundles(inbox.pieces, attrgetter("size"), full)) for inbox in _inboxes(sent)]
     relays = [Partition(bundle) for group in groups for bundle in group]

@@ -9,6 +9,7 @@ import polars as pl
 from batchbrew.engine.job import Job
 from batchbrew.errors import require
 from batchbrew.formats.io.sources import Span
+from batchbrew.formats.psms.carried import PREFIX
 from batchbrew.formats.tables.reader import FrameSpan
 from batchbrew.rescoring.cohorts.stored import StoredCohort
 from batchbrew.rescoring.input.ingest import Input, ingest
@@ -25,6 +26,8 @@ from batchbrew.rescoring.training.with_context import ContextUse
 from batchbrew.rescoring.writing import write_tables
 
 OUTPUTS = (*LEVEL_NAMES, "run_peptides", "run_proteins", "runs", "feature_weights", FILE_NAME)
+_OF_MATCHES_ONLY = ("spectrum_id", "psm_id", "precursor_mz", "retention_time", f"^{PREFIX}.*$")
+"""No rollup shows these, so the copy of the matches that is stored for rollups does without."""
 
 
 @dataclass
@@ -62,10 +65,12 @@ def run(job: Job, tasks: Sequence[Sequence[Span | FrameSpan]], request: Request)
         winners = request.cohort.with_new(winners, data, settings)
     reranked = winners
     if trained:
-        reranked, trained = with_protein_context(winners, data, trained, request, use)
+        narrow = winners.select(pl.exclude(_OF_MATCHES_ONLY))
+        reranked, trained = with_protein_context(narrow, data, trained, request, use)
     tables = rank_levels(
         winners, reranked, data.runs.height, infers_proteins, settings, request.pairs, database
     )
+    del reranked  # which frees its storage
     written = write_tables(tables.by_name, data.runs, settings)
 
     runs = run_table(data.runs, written.checks.runs, settings)

@@ -41,7 +41,7 @@ def run(job: Job, request: Request, with_peptides: bool) -> Results:
     data, trained = with_model(data, request, use)
     assert trained
     winners = best_matches(data, trained.model, settings).checkpoint("Scoring", last_use=True)
-    psms = with_psm_qvalues(winners, data.runs.height, settings)
+    psms = with_psm_qvalues(winners, data.runs.height, settings, winners)
     parts = psms.each(_NAME, _checked, n_in_job=winners.rows, fdr=settings.fdr)
     levels = {"psms": pl.concat(rows for rows, _ in parts)}
     checks = PsmChecks.merged([own for _, own in parts])

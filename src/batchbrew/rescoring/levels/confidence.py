@@ -55,11 +55,12 @@ def with_all_qvalues(rows: Dataset, settings: Settings, counted: Dataset) -> Dat
     return rows
 
 
-def with_psm_qvalues(winners: Dataset, n_runs: int, settings: Settings) -> Dataset:
-    psms = with_all_qvalues(winners, settings, winners)
+def with_psm_qvalues(psms: Dataset, n_runs: int, settings: Settings, counted: Dataset) -> Dataset:
+    """As `with_all_qvalues`, and `run_qvalue`."""
+    psms = with_all_qvalues(psms, settings, counted)
     if n_runs == 1:
         return psms.select(pl.all(), run_qvalue="qvalue")
-    return with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, winners)
+    return with_qvalues(psms, "run_qvalue", "run_key", settings.decoy_weight, counted)
 
 
 def qvalues_of(

@@ -59,12 +59,12 @@ def rank_levels(
     ranked = side_by_side(winners.engine, [partial(rank, level) for level in levels])
     tables = ranked[levels.index(PEPTIDES)]
     tables.by_name = {name: rows for own in ranked for name, rows in own.by_name.items()}
-    psms = with_psm_qvalues(winners, n_runs, settings)
-    for level in (level for level in levels if level.inherited):
-        psms = psms.join(_NAME, _inheritance(tables.by_name[level.name], level), level.key)
-    tables.by_name["psms"] = psms.map(_completed)
     peptides = tables.by_name["peptides"]
     tables.by_name["run_peptides"] = _run_peptides(reranked, peptides, n_runs, settings)
+    psms = winners  # a large join reads its rows twice, so their own q-values come after it
+    for level in (level for level in levels if level.inherited):
+        psms = psms.join(_NAME, _inheritance(tables.by_name[level.name], level), level.key)
+    tables.by_name["psms"] = with_psm_qvalues(psms, n_runs, settings, winners).map(_completed)
     return tables
 
 
@@ -106,7 +106,7 @@ def _run_peptides(matches: Dataset, peptides: Dataset, n_runs: int, settings: Se
     else:
         in_runs = roll_up(matches, _RUN_PEPTIDES)
         in_runs = with_qvalues(in_runs, "run_qvalue", "run_key", settings.decoy_weight)
-        in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr)
+        in_runs = in_runs.map(_passing, column="run_qvalue", fdr=settings.fdr).checkpoint(_NAME)
         in_runs = in_runs.join(_NAME, peptides.select("peptide_key", "qvalue"), ["peptide_key"])
     return in_runs.map(_passing, column="qvalue", fdr=settings.fdr)
 
