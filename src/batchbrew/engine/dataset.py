@@ -149,7 +149,8 @@ class Dataset:
                 other = other.gathered(name).select(pl.all()).checkpoint(name)
             joined = self.map(_joined, table=other.partitions[0], on=on)
             return replace(joined, leases=self.leases + other.leases)
-        n_buckets = other._n_buckets
+        # A key may be asked for by every partition, so the answers can far outweigh the table.
+        n_buckets = busy_buckets(self.engine, other.size * max(self.rows, other.rows) // other.rows)
         key_bucket = partial(_key_bucket, on[0], n_buckets)
         asking = [p.then(partial(_keys, on=on, origin=n)) for n, p in enumerate(self.planned())]
         asked = replace(self, partitions=asking, steps=()).by_number(name, key_bucket, n_buckets)
