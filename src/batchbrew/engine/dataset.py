@@ -150,7 +150,8 @@ class Dataset:
             joined = self.map(_joined, table=other.partitions[0], on=on)
             return replace(joined, leases=self.leases + other.leases)
         # A key may be asked for by every partition, so the answers can far outweigh the table.
-        n_buckets = busy_buckets(self.engine, other.size * max(self.rows, other.rows) // other.rows)
+        repeats = max(self.rows / max(other.rows, 1), 1)
+        n_buckets = busy_buckets(self.engine, int(other.size * repeats))
         key_bucket = partial(_key_bucket, on[0], n_buckets)
         asking = [p.then(partial(_keys, on=on, origin=n)) for n, p in enumerate(self.planned())]
         asked = replace(self, partitions=asking, steps=()).by_number(name, key_bucket, n_buckets)
